@@ -1,0 +1,32 @@
+"""What programs compute on, and the scopes that keep it between runs."""
+
+from refluid.values.holders import LoDTensor, LoDTensorArray, SelectedRows, hold
+from refluid.values.lod import UNKNOWN, Level, LoD, checked_lod
+from refluid.values.place import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
+from refluid.values.scope import Scope, ScopeVariable
+from refluid.values.sparse_rows import SparseRows
+from refluid.values.tensor import Array, Spec, Tensor, dense
+from refluid.values.tensor_array import TensorArray
+
+__all__ = [
+    "UNKNOWN",
+    "Array",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "Level",
+    "LoD",
+    "LoDTensor",
+    "LoDTensorArray",
+    "Place",
+    "Scope",
+    "ScopeVariable",
+    "SelectedRows",
+    "SparseRows",
+    "Spec",
+    "Tensor",
+    "TensorArray",
+    "checked_lod",
+    "dense",
+    "hold",
+]

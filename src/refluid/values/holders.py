@@ -1,0 +1,176 @@
+"""The mutable containers that users fill, feed and find in scopes.
+
+Each has `read()`, which checks its contents and gives the engine a Tensor, or None if empty.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from refluid.ir import EnforceNotMet, VarType, dtype_code, need, to_dtype
+from refluid.values.lod import Level, LoD, checked_lod
+from refluid.values.place import CPUPlace, Place
+from refluid.values.sparse_rows import SparseRows
+from refluid.values.tensor import Array, Spec, Tensor
+from refluid.values.tensor_array import TensorArray
+
+
+class LoDTensor:
+    """An array whose rows may be grouped into sequences."""
+
+    def __init__(self, recursive_sequence_lengths: Iterable[Sequence[int]] = ()) -> None:
+        self._array: Array | None = None
+        self._lod: LoD = ()
+        self._checked: Tensor | None = None
+        if recursive_sequence_lengths:
+            self.set_recursive_sequence_lengths(recursive_sequence_lengths)
+
+    def read(self) -> Tensor | None:
+        if self._checked is None and (array := self._array) is not None:
+            lod = checked_lod(self._lod, len(array)) if self._lod else ()
+            self._checked = Tensor(array, Spec(array.shape, array.dtype, lod), {})
+        return self._checked
+
+    def write(self, tensor: Tensor) -> None:
+        """Take over a tensor's array, without copying it."""
+        self._array, self._lod = tensor.data, tensor.spec.lod
+        self._checked = Tensor(tensor.data, tensor.spec, {})
+
+    def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
+        """Copy an array in. The LoD stays as it was."""
+        array = np.asarray(array)
+        try:
+            dtype = to_dtype(array.dtype)
+        except ValueError as error:
+            raise EnforceNotMet(f"cannot make a tensor of this array: {error}") from None
+        self._array, self._checked = np.array(array, dtype, order="C", ndmin=1), None
+
+    def lod(self) -> list[list[int]]:
+        """The offsets of each level."""
+        return [level.offsets.tolist() for level in self._lod]
+
+    def set_lod(self, lod: Iterable[Any]) -> None:
+        """Group the rows by offsets, such as `[[0, 2, 5]]`."""
+        rows = None if self._array is None else len(self._array)
+        self._lod, self._checked = checked_lod(lod, rows), None
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        """The lengths of each level's sequences."""
+        return [level.lengths.tolist() for level in self._lod]
+
+    def set_recursive_sequence_lengths(
+        self, recursive_sequence_lengths: Iterable[Sequence[int]]
+    ) -> None:
+        """Group the rows by lengths, such as `[[2, 3]]`."""
+        levels = [np.asarray(level) for level in recursive_sequence_lengths]
+        need(
+            all(n.ndim == 1 and (n.dtype.kind in "iu" or not n.size) for n in levels),
+            "sequence lengths are a list of lists of integers, such as [[2, 3]]",
+        )
+        self.set_lod(map(Level.from_lengths, levels))
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        """Whether the LoD covers exactly the rows that there are."""
+        return not self._lod or (
+            self._array is not None and self._lod[-1].total == len(self._array)
+        )
+
+    def shape(self) -> list[int]:
+        return [0] if self._array is None else list(self._array.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # Always a copy: optimizers update a scope's arrays in place.
+        return np.array([] if self._array is None else self._array, dtype)
+
+    def __getitem__(self, index: Any) -> "LoDTensor":
+        part = LoDTensor()
+        part.set(np.asarray(self._array)[index])
+        return part
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_checked": None}
+
+    def __str__(self) -> str:
+        return f"LoDTensor(lod={self.lod()}, shape={self.shape()}, data=\n{self._array})"
+
+    def _dtype(self) -> VarType:
+        return VarType.FP32 if self._array is None else dtype_code(self._array.dtype)
+
+    def _get_dims(self) -> list[int]:
+        return self.shape()
+
+    def _place(self) -> Place:
+        return CPUPlace()
+
+    def _is_initialized(self) -> bool:
+        return self._array is not None
+
+    def _clear(self) -> None:
+        self._array, self._lod, self._checked = None, (), None
+
+
+class SelectedRows:
+    """Some rows of a table, with their row numbers."""
+
+    def __init__(self, rows: Iterable[int] = (), height: int = 0) -> None:
+        self._values = LoDTensor()
+        self.set_rows(rows)
+        self.set_height(height)
+
+    def read(self) -> Tensor | None:
+        if (values := self._values.read()) is None:
+            return None
+        rows, count = self._rows, len(values.data)
+        need(len(rows) == count, f"{len(rows)} row numbers are given for {count} rows of values")
+        need(
+            ((rows >= 0) & (rows < self._height)).all(),
+            f"row numbers must lie in [0, {self._height}), the height of the SelectedRows",
+        )
+        return SparseRows(rows, values.data, self._height).tensor()
+
+    def get_tensor(self) -> LoDTensor:
+        """The rows' values."""
+        return self._values
+
+    def rows(self) -> list[int]:
+        return self._rows.tolist()
+
+    def set_rows(self, rows: Iterable[int]) -> None:
+        self._rows = np.fromiter(rows, np.int64)
+
+    def height(self) -> int:
+        return self._height
+
+    def set_height(self, height: int) -> None:
+        self._height = height
+
+    def sync_index(self) -> None:
+        """Does nothing: there is no index to keep up."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        tensor = self.read()
+        return np.array(tensor.data.to_dense() if tensor else [], dtype)
+
+
+class LoDTensorArray(list[LoDTensor]):
+    """A list of LoDTensors."""
+
+    def read(self) -> Tensor:
+        return TensorArray(tensor.read() for tensor in self).tensor()
+
+
+def hold(tensor: Tensor | None) -> Any:
+    """The container for a value, sharing its arrays. An opaque object is its own container."""
+    if tensor is None or tensor.spec.kind == VarType.LOD_TENSOR:
+        holder = LoDTensor()
+        if tensor is not None:
+            holder.write(tensor)
+        return holder
+    if isinstance(tensor.data, SparseRows):
+        selected = SelectedRows(tensor.data.rows, tensor.data.height)
+        selected.get_tensor().set(tensor.data.values)
+        return selected
+    if isinstance(tensor.data, TensorArray):
+        return LoDTensorArray(map(hold, tensor.data.tolist()))
+    return tensor.data

@@ -1,0 +1,80 @@
+"""Named values that outlive a run: parameters, optimizer state, readers."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from refluid.ir import VarType, need
+from refluid.values.holders import LoDTensor, LoDTensorArray, SelectedRows, hold
+from refluid.values.tensor import Spec, Tensor
+
+Holder = TypeVar("Holder")
+_OPAQUE = Spec((), np.dtype("float32"), (), VarType.RAW)
+
+
+class ScopeVariable:
+    """One entry of a scope. It becomes the kind of container that is first asked of it."""
+
+    def __init__(self) -> None:
+        self.holder: Any = None
+
+    def get_tensor(self) -> LoDTensor:
+        return self._as(LoDTensor)
+
+    def get_selected_rows(self) -> SelectedRows:
+        return self._as(SelectedRows)
+
+    def get_lod_tensor_array(self) -> LoDTensorArray:
+        return self._as(LoDTensorArray)
+
+    def read(self) -> Tensor | None:
+        if isinstance(self.holder, LoDTensor | SelectedRows | LoDTensorArray):
+            return self.holder.read()
+        return None if self.holder is None else Tensor(self.holder, _OPAQUE)
+
+    def write(self, tensor: Tensor) -> None:
+        """Store a value. A LoDTensor that the user got earlier sees it."""
+        if isinstance(self.holder, LoDTensor) and tensor.spec.kind == VarType.LOD_TENSOR:
+            self.holder.write(tensor)
+        else:
+            self.holder = hold(tensor)
+
+    def _as(self, kind: type[Holder]) -> Holder:
+        if self.holder is None:
+            self.holder = kind()
+        held = type(self.holder).__name__
+        need(isinstance(self.holder, kind), f"the variable holds a {held}, not a {kind.__name__}")
+        return self.holder
+
+
+class Scope:
+    """Variables by name. A name that is not found here is looked up in the parent."""
+
+    def __init__(self) -> None:
+        self._vars: dict[str, ScopeVariable] = {}
+        self._parent: Scope | None = None
+
+    def var(self, name: str) -> ScopeVariable:
+        """This scope's own variable of that name, made if need be."""
+        return self._vars.get(name) or self._vars.setdefault(name, ScopeVariable())
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        """The variable of that name here or in an ancestor, or None."""
+        return self._vars.get(name) or (self._parent.find_var(name) if self._parent else None)
+
+    def new_scope(self) -> "Scope":
+        """A child scope."""
+        child = Scope()
+        child._parent = self
+        return child
+
+    def drop_kids(self) -> None:
+        """Does nothing: a child scope is freed with the last reference to it."""
+
+    def local_var_names(self) -> list[str]:
+        return list(self._vars)
+
+    def erase(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._vars.pop(name, None)

@@ -1,0 +1,64 @@
+"""A value in flight: its data, and the spec that describes it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from refluid.ir import VarDesc, VarType
+from refluid.values.lod import UNKNOWN, LoD
+
+Array = NDArray[Any]
+
+
+class Spec(NamedTuple):
+    """Everything about a value but its data. While a program is built, sizes may be -1."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    lod: LoD = ()
+    kind: VarType = VarType.LOD_TENSOR
+
+    @classmethod
+    def declared(cls, var: VarDesc) -> "Spec":
+        return cls(var.shape, var.dtype, (UNKNOWN,) * var.lod_level, var.kind)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def known(self) -> bool:
+        """Whether no size or LoD is left open."""
+        return bool(self.shape) and min(self.shape) >= 0 and all(level.known for level in self.lod)
+
+    def but(
+        self, shape: Iterable[int] | None = None, dtype: Any = None, lod: LoD | None = None
+    ) -> "Spec":
+        """A dense tensor's spec that differs from this one in what is given."""
+        return Spec(
+            self.shape if shape is None else tuple(shape),
+            self.dtype if dtype is None else np.dtype(dtype),
+            self.lod if lod is None else lod,
+        )
+
+    def __str__(self) -> str:
+        kind = "" if self.kind == VarType.LOD_TENSOR else f" {self.kind.name.lower()}"
+        lod = f" LoD {list(self.lod)}" if self.lod else ""
+        return f"{self.dtype}{list(self.shape)}{kind}{lod}"
+
+
+class Tensor(NamedTuple):
+    """Data with its spec. `data` is an array, SparseRows, a TensorArray or an opaque object."""
+
+    data: Any
+    spec: Spec
+    # Where kernels keep what they derive from a stored tensor, such as packed weights.
+    # Every write to the tensor brings a new, empty one. None for a passing value.
+    cache: dict[Any, Any] | None = None
+
+
+def dense(array: Array, lod: LoD = ()) -> Tensor:
+    """An array as a Tensor."""
+    return Tensor(array, Spec(array.shape, array.dtype, lod))

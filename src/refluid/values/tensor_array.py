@@ -1,0 +1,57 @@
+"""A list of tensors that can be written in constant time without changing its earlier states."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from refluid.ir import VarType
+from refluid.values.tensor import Spec, Tensor
+
+_SPEC = Spec((), np.dtype("float32"), (), VarType.LOD_TENSOR_ARRAY)
+
+
+class TensorArray:
+    """`put` returns a new array, as single assignment demands, but copies nothing.
+
+    All states of an array share one dict. The state used last owns it, and each of the others
+    records the one entry by which it differs from a neighbour. Loops and their gradients only
+    ever use the newest state. A gradient may have holes, which stand for zeros.
+    """
+
+    __slots__ = ("_difference", "_items", "length")
+
+    def __init__(self, tensors: Iterable[Tensor | None] = ()) -> None:
+        listed = list(tensors)
+        self._items = {i: tensor for i, tensor in enumerate(listed) if tensor is not None}
+        self._difference: tuple[int, Tensor | None, TensorArray] | None = None
+        self.length = len(listed)
+
+    def tensor(self) -> Tensor:
+        return Tensor(self, _SPEC)
+
+    def get(self, index: int) -> Tensor | None:
+        return self.entries().get(index)
+
+    def put(self, index: int, tensor: Tensor | None) -> "TensorArray":
+        newer = TensorArray()
+        newer._items, newer.length = self.entries(), max(self.length, index + 1)
+        self._hand_over(newer, index, tensor)
+        return newer
+
+    def tolist(self) -> list[Tensor | None]:
+        return list(map(self.entries().get, range(self.length)))
+
+    def entries(self) -> dict[int, Tensor]:
+        """The tensors by index. Valid until another state of this array is used."""
+        path, state = [], self
+        while state._difference:
+            path.append((state, state._difference))
+            state = state._difference[2]
+        for state, (index, tensor, owner) in reversed(path):
+            owner._hand_over(state, index, tensor)
+        return self._items
+
+    def _hand_over(self, heir: "TensorArray", index: int, tensor: Tensor | None) -> None:
+        self._difference, heir._difference = (index, self._items.pop(index, None), heir), None
+        if tensor is not None:
+            self._items[index] = tensor
