@@ -1,0 +1,6 @@
+"""`python -m refluid`, the same as the `refluid` command."""
+
+from refluid.cli import main
+
+if __name__ == "__main__":
+    main()

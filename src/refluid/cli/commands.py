@@ -1,0 +1,89 @@
+"""The commands, their options and their help."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from refluid import __version__
+from refluid.cli.run import run as run_program
+from refluid.compat import activation
+
+app = typer.Typer(
+    help="PaddlePaddle Fluid 1.8 in pure Python: old programs and models, unchanged and fast.",
+    epilog="Example: refluid run train.py --epochs 3",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+KeepPaddle = Annotated[
+    bool,
+    typer.Option(
+        "--keep-paddle", help="Leave an installed Paddle in place; add only paddle.fluid."
+    ),
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"refluid {__version__}")
+        raise typer.Exit
+
+
+@contextmanager
+def _reporting_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        typer.echo(f"refluid: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
+@app.command(
+    epilog="Examples: refluid run train.py --epochs 3; refluid run -m jieba.posseg",
+    context_settings={"allow_interspersed_args": False},
+)
+def run(
+    program: Annotated[
+        list[str],
+        typer.Argument(metavar="SCRIPT | -m MODULE | -c CODE [ARGS]...", show_default=False),
+    ],
+    keep_paddle: KeepPaddle = False,
+    legacy: Annotated[
+        bool,
+        typer.Option("--legacy", help="Put back np.int, collections.Iterable and the like."),
+    ] = False,
+) -> None:
+    """Run a program as python would, with `import paddle.fluid` finding refluid."""
+    run_program(program, keep_paddle, legacy)
+
+
+@app.command(epilog="Example: refluid activate && python train.py")
+def activate(keep_paddle: KeepPaddle = False) -> None:
+    """Make `import paddle.fluid` find refluid in every program of this virtual environment."""
+    with _reporting_os_errors():
+        path = activation.activate(keep_paddle)
+    name = "paddle.fluid" if keep_paddle else "paddle"
+    print(f"`import {name}` finds refluid in this environment (through {path}).")
+    print("Undo that with `refluid deactivate`.")
+
+
+@app.command(epilog="Example: refluid deactivate")
+def deactivate() -> None:
+    """Undo `refluid activate`."""
+    with _reporting_os_errors():
+        was_active = activation.deactivate()
+    print("refluid is deactivated." if was_active else "refluid was not activated here.")

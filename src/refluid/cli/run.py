@@ -1,0 +1,90 @@
+"""`refluid run`: what `python` does with its arguments, with the `paddle` alias installed."""
+
+import builtins
+import os
+import runpy
+import sys
+import zipimport
+from importlib.machinery import SourceFileLoader
+from itertools import takewhile
+from types import ModuleType
+
+from refluid.compat.alias import install
+
+_OPTIONS = ("--keep-paddle", "--legacy", "--")
+
+
+def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
+    """Our options, and the program with its arguments; None if no program follows them."""
+    options = list(takewhile(_OPTIONS.__contains__, arguments))
+    program = arguments[len(options) :]
+    match program:
+        case ["-m" | "-c", _, *_]:
+            return options, program
+        case [script, *_] if "--" in options or not script.startswith("-"):
+            return options, program
+    return None
+
+
+def run(program: list[str], keep_paddle: bool, legacy: bool) -> None:
+    """Run `script ARGS`, `-m module ARGS` or `-c code ARGS` as this process's `__main__`."""
+    install(keep_paddle)
+    if legacy:
+        from refluid.compat.legacy import restore_removed_names
+
+        restore_removed_names()
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
+    try:
+        _run_in(main, program)
+    except Exception as error:
+        traceback = error.__traceback__
+        while traceback and traceback.tb_frame.f_globals is globals():
+            traceback = traceback.tb_next
+        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        sys.exit(1)
+
+
+def _run_in(main: ModuleType, program: list[str]) -> None:
+    # The public functions of runpy put the old __main__ back on returning, though the program's
+    # threads and exit handlers may still need theirs. This one is what `python -m` itself calls.
+    run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+    match program:
+        case ["-m", module, *arguments]:
+            _start(["-m", *arguments], os.getcwd())
+            run_module_as_main(module)
+        case ["-c", code, *arguments]:
+            _start(["-c", *arguments], "")
+            exec(compile(code, "<string>", "exec"), vars(main))
+        case [script, *_] if os.path.isdir(script) or _is_zip(script):
+            _start(program, None)
+            sys.path.insert(0, os.path.abspath(script))
+            run_module_as_main("__main__", alter_argv=False)
+        case [script, *_]:
+            _start(program, os.path.dirname(os.path.realpath(script)))
+            path = main.__file__ = os.path.abspath(script)
+            vars(main).update(__loader__=SourceFileLoader("__main__", path), __cached__=None)
+            exec(compile(_read(script), path, "exec"), vars(main))
+
+
+def _start(arguments: list[str], first_folder: str | None) -> None:
+    sys.argv[:] = arguments
+    if not sys.flags.safe_path:
+        sys.path[:1] = [] if first_folder is None else [first_folder]
+
+
+def _is_zip(path: str) -> bool:
+    try:
+        zipimport.zipimporter(path)
+    except zipimport.ZipImportError:
+        return False
+    return True
+
+
+def _read(script: str) -> bytes:
+    try:
+        with open(script, "rb") as file:
+            return file.read()
+    except OSError as error:
+        print(f"refluid run: cannot open {script!r}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,165 @@
+"""An import hook under which `paddle.fluid.x` is the very module `refluid.fluid.x`.
+
+An activated environment imports this file at every start, so it loads next to nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType, ModuleType
+    from typing import Any
+
+# Packages that are aliased with everything in them, and single modules.
+_PACKAGES = {"paddle.fluid": "refluid.fluid"}
+_MODULES = {
+    "paddle": "refluid.compat.paddle",
+    "paddle.batch": "refluid.fluid.reader_decorators",
+    "paddle.compat": "refluid.compat",
+    "paddle.reader": "refluid.reader",
+    "paddle.reader.decorator": "refluid.fluid.reader_decorators",
+    "paddle.version": "refluid.compat.version",
+}
+_STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
+
+
+def install(keep_paddle: bool = False) -> None:
+    """Make `import paddle.fluid` find refluid, in this process and in those that it starts.
+
+    Call it before the first `import paddle`. The whole name `paddle` becomes refluid's, unless
+    `keep_paddle` is true: then an installed Paddle stays, and gains only `paddle.fluid`.
+    """
+    install_here(keep_paddle)
+    inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_STARTUP_FOLDER, *inherited]))
+    os.environ["REFLUID_ALIAS"] = "paddle.fluid" if keep_paddle else "paddle"
+
+
+def install_here(keep_paddle: bool) -> None:
+    """Install the alias in this process alone."""
+    if (paddle := _imported_real_paddle()) is not None:
+        if not keep_paddle:
+            raise RuntimeError(
+                f"another Paddle is already imported ({paddle!r}). Call refluid.install() before "
+                "the first `import paddle`, or pass keep_paddle=True to add only paddle.fluid"
+            )
+        _add_fluid_attribute(paddle)
+    _finder.keep_paddle = keep_paddle
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def not_provided(name: str) -> str:
+    """The message for a name under `paddle` that refluid lacks."""
+    if name.startswith(tuple(_PACKAGES)) or name.startswith("paddle.dataset"):
+        return f"refluid does not have {name} yet"
+    return (
+        f"refluid does not have {name}: it stands in for Paddle 1.8's paddle.fluid. To use a "
+        "later Paddle beside it, pass --keep-paddle or call refluid.install(keep_paddle=True)"
+    )
+
+
+class _Finder:
+    """Answers for the names under `paddle` that are ours."""
+
+    keep_paddle = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.startswith(f"{_MODULES['paddle']}."):  # what `from paddle import x` asks for
+            raise ModuleNotFoundError(not_provided(f"paddle.{name.rpartition('.')[2]}"))
+        if name.partition(".")[0] != "paddle":
+            return None
+        if name == "paddle" and self.keep_paddle and (real := self._find_real_paddle()):
+            real.loader = _RealPaddleLoader(real.loader)  # type: ignore[assignment]
+            return real
+        ours = _renamed(name, _PACKAGES)
+        if ours is None and _imported_real_paddle() is not None:
+            return None
+        from importlib.util import find_spec
+
+        ours = ours or _MODULES.get(name)
+        if ours is None or (found := find_spec(ours)) is None:
+            raise ModuleNotFoundError(not_provided(name), name=name)
+        spec = ModuleSpec(name, _AliasLoader(found), origin=found.origin)  # type: ignore[arg-type]
+        spec.submodule_search_locations = found.submodule_search_locations
+        return spec
+
+    def _find_real_paddle(self) -> ModuleSpec | None:
+        specs = (finder.find_spec("paddle", None) for finder in sys.meta_path if finder is not self)
+        # A folder that merely has the name, as an uninstalled Paddle leaves, has no origin.
+        return next((spec for spec in specs if spec and spec.origin), None)
+
+
+class _AliasLoader:
+    """Imports one of our modules under its own name, and files it under the alias as well."""
+
+    def __init__(self, ours: Any) -> None:
+        self._ours = ours
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leaves Python to make a placeholder: it would overwrite our module's `__spec__`."""
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        sys.modules[placeholder.__name__] = import_module(self._ours.name)
+        # Python sets a module that it has to load as an attribute of its parent, which would
+        # replace the function `fluid.data` with the module. It leaves alone those that it has.
+        aliases = {ours: alias for alias, ours in _PACKAGES.items()}
+        loaded = sys.modules.copy()
+        pairs = [(_renamed(name, aliases), name) for name in loaded]
+        if _imported_real_paddle() is None:
+            pairs += _MODULES.items()
+        for alias, name in pairs:
+            if alias and name in loaded:
+                sys.modules.setdefault(alias, loaded[name])
+
+    def get_code(self, name: str) -> CodeType:
+        """For `python -m paddle.x`."""
+        return self._ours.loader.get_code(self._ours.name)
+
+
+class _RealPaddleLoader:
+    """Loads a real Paddle as its own loader would, and then gives it the attribute `fluid`."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, paddle: ModuleType) -> None:
+        self._loader.exec_module(paddle)
+        _add_fluid_attribute(paddle)
+
+
+def _add_fluid_attribute(paddle: ModuleType) -> None:
+    inner = vars(paddle).get("__getattr__")
+
+    def find_attribute(name: str) -> Any:
+        if name == "fluid":
+            return import_module("paddle.fluid")
+        if inner is None:
+            raise AttributeError(f"module 'paddle' has no attribute {name!r}")
+        return inner(name)
+
+    vars(paddle)["__getattr__"] = find_attribute
+
+
+def _imported_real_paddle() -> ModuleType | None:
+    paddle = sys.modules.get("paddle")
+    return None if paddle is sys.modules.get(_MODULES["paddle"]) else paddle
+
+
+def _renamed(name: str, packages: dict[str, str]) -> str | None:
+    """`name` with its package replaced, or None if it is in none of them."""
+    for old, new in packages.items():
+        if f"{name}.".startswith(f"{old}."):
+            return new + name.removeprefix(old)
+    return None
+
+
+_finder = _Finder()
