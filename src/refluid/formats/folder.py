@@ -1,0 +1,207 @@
+"""Saves and loads a set of files in a folder as one unit.
+
+A save writes its files into a hidden draft folder, and commits them by giving that folder the name
+`COMMITTED`: one atomic step. It then moves each file to its place. A load looks in `COMMITTED`
+first, so it sees the old set before that step and the new set after it, wherever a save was
+killed. The next save completes the moves. Nothing is locked, so nothing can hang.
+"""
+
+import os
+import platform
+import shutil
+import stat
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+from typing import IO, TypeVar
+
+from refluid.ir import EnforceNotMet
+
+Result = TypeVar("Result")
+StrPath = str | os.PathLike[str]
+Writer = Callable[[IO[bytes]], object]
+
+COMMITTED = ".refluid-committed"
+_DRAFT = ".refluid-draft"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+_ATTEMPTS = 100
+
+
+def save_files(folder: StrPath, writers: Mapping[str, Writer]) -> None:
+    """Write the named files, all or none, and leave the folder's other files alone."""
+    folder = Path(folder)
+    targets = {name: inside(folder, name) for name in writers}
+    folder.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(folder)
+    draft = folder / f"{_DRAFT}-{os.urandom(6).hex()}-{platform.node()}-{os.getpid()}"
+    try:
+        draft.mkdir()
+        for name, write in writers.items():
+            _write_draft(draft / name, targets[name], write)
+        _sync_folder(draft)
+        _commit(draft, folder)
+    except OSError as error:
+        reason = f"{error.strerror or error}; nothing was saved, and earlier files are intact"
+        raise OSError(error.errno, reason, str(folder)) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _sync_folder(folder)
+    _move_committed(folder)
+
+
+def save_file(path: StrPath, write: Writer) -> None:
+    """Write one file, whole or not at all."""
+    save_files(Path(path).parent, {Path(path).name: write})
+
+
+class Snapshot:
+    """Opens a folder's files, and can tell whether a save has replaced any of them since."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[Path, str], tuple[int, int] | None] = {}
+
+    def open(self, folder: StrPath, name: str) -> IO[bytes]:
+        """The named file of the last complete save."""
+        self._seen[Path(folder), name] = None
+        file = _open_newest(Path(folder), name)
+        self._seen[Path(folder), name] = _identity(file)
+        return file
+
+    def has(self, folder: StrPath, name: str) -> bool:
+        """Whether there is such a file."""
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            self.open(folder, name).close()
+            return True
+        return False
+
+    def is_current(self) -> bool:
+        """Whether opening the same files again would give the same ones."""
+        again = Snapshot()
+        for folder, name in self._seen:
+            with suppress(OSError, EnforceNotMet):
+                again.open(folder, name).close()
+        return again._seen == self._seen
+
+
+def load_files(read: Callable[[Snapshot], Result]) -> Result:
+    """What `read` makes of some files. It starts again if a save replaces them meanwhile."""
+    for _ in range(_ATTEMPTS):
+        snapshot = Snapshot()
+        try:
+            result = read(snapshot)
+        except (EnforceNotMet, OSError):
+            if snapshot.is_current():
+                raise
+        else:
+            if snapshot.is_current():
+                return result
+    raise EnforceNotMet(
+        f"the files were saved over during each of {_ATTEMPTS} attempts to load them; "
+        "save less often, or load a copy"
+    )
+
+
+def list_files(folder: Path) -> list[str]:
+    """The names of the files of the last complete save, and of the folder's other files."""
+    names = {*_walk(folder / COMMITTED), *_walk(folder)}
+    return sorted(name for name in names if not name.startswith((COMMITTED, _DRAFT)))
+
+
+def inside(folder: Path, name: str) -> Path:
+    """The path of a file that is named after a variable. It cannot lie outside the folder."""
+    path = PureWindowsPath(name)  # knows both kinds of slash
+    escapes = path.root or ".." in path.parts or Path(name).drive
+    if escapes or not path.parts or "\0" in name or path.parts[0].startswith((COMMITTED, _DRAFT)):
+        raise EnforceNotMet(
+            f"the name {name!r} does not lead to a file inside {folder}; rename the variable, "
+            "or keep all variables in one combined file"
+        )
+    return folder / name
+
+
+def _open_newest(folder: Path, name: str) -> IO[bytes]:
+    path = inside(folder, name)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return open(folder / COMMITTED / name, "rb")
+    if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise EnforceNotMet(f"{path} is a pipe or a device, not a file")
+    return open(path, "rb")
+
+
+def _identity(file: IO[bytes]) -> tuple[int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_mtime_ns
+
+
+def _write_draft(path: Path, target: Path, write: Writer) -> None:
+    # Whatever could stop the file's move must show now, before the commit.
+    if target.exists() and not (target.is_file() or target.is_symlink()):
+        raise FileExistsError(f"{target} is in the way, and is not a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "xb") as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())
+    if target.is_file():
+        shutil.copymode(target, path)
+
+
+def _commit(draft: Path, folder: Path) -> None:
+    """The rename fails while another save's files are in `COMMITTED`, so those are moved first."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        _move_committed(folder)
+        try:
+            draft.rename(folder / COMMITTED)
+            return
+        except OSError:
+            if not attempts_left:
+                raise
+
+
+def _move_committed(folder: Path) -> None:
+    """Another process may be doing the same, so a file or folder may be gone already."""
+    committed = folder / COMMITTED
+    for name in _walk(committed):
+        with suppress(FileNotFoundError):
+            os.replace(committed / name, folder / name)
+    for emptied, _, _ in os.walk(committed, topdown=False):
+        with suppress(OSError):
+            os.rmdir(emptied)
+
+
+def _walk(folder: Path) -> list[str]:
+    return [
+        Path(parent, name).relative_to(folder).as_posix()
+        for parent, _, names in os.walk(folder)
+        for name in names
+    ]
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    for draft in folder.glob(f"{_DRAFT}-*"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS or _orphaned(draft):
+                # Renamed first, so that a writer that is still alive cannot commit what is left.
+                shutil.rmtree(draft.rename(folder / f"{_DRAFT}-{os.urandom(6).hex()}-removed"))
+
+
+def _orphaned(draft: Path) -> bool:
+    """Whether the process that wrote a draft is known to be gone."""
+    prefix, _, pid = draft.name.rpartition("-")
+    if os.name == "posix" and prefix.endswith(f"-{platform.node()}") and pid.isdecimal():
+        try:
+            os.kill(int(pid), 0)  # sends nothing
+        except ProcessLookupError:
+            return True
+    return pid == "removed"
