@@ -35,12 +35,25 @@ class DamagedFile(EnforceNotMet, ValueError):
     """A file cannot be read as what it should be."""
 
 
+class MissingFile(EnforceNotMet, FileNotFoundError):
+    """A file is not there. Fluid raises either base class, depending on who looks."""
+
+
+class Mismatch(EnforceNotMet, RuntimeError, AssertionError):
+    """Saved values do not fit the program. Fluid's loaders each raise one of the base classes."""
+
+
 def explain(source: str, expected: str, head: bytes, cause: object) -> str:
     """The message for a file that failed to parse: what it is instead, or else the cause."""
-    for start, what, remedy in _IMPOSTORS:
-        if re.match(start, head):
-            return f"{source} is {what}, not {expected}; {remedy}"
-    return (
+    return impostor(source, expected, head) or (
         f"cannot read {source} as {expected}: {cause}.\n"
         "The file is damaged, cut short or of another kind; copy or download it again."
     )
+
+
+def impostor(source: str, expected: str, head: bytes) -> str | None:
+    """The message for a file whose beginning shows it to be something else, if it does."""
+    for start, what, remedy in _IMPOSTORS:
+        if re.match(start, head):
+            return f"{source} is {what}, not {expected}; {remedy}"
+    return None

@@ -9,13 +9,13 @@ killed. The next save completes the moves. Nothing is locked, so nothing can han
 import os
 import platform
 import shutil
-import stat
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO, TypeVar
 
+from refluid.formats.damage import HEAD_BYTES, DamagedFile, MissingFile, impostor
 from refluid.ir import EnforceNotMet
 
 Result = TypeVar("Result")
@@ -70,7 +70,7 @@ class Snapshot:
 
     def has(self, folder: StrPath, name: str) -> bool:
         """Whether there is such a file."""
-        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        with suppress(MissingFile, DamagedFile):
             self.open(folder, name).close()
             return True
         return False
@@ -124,9 +124,14 @@ def _open_newest(folder: Path, name: str) -> IO[bytes]:
     path = inside(folder, name)
     with suppress(FileNotFoundError, NotADirectoryError):
         return open(folder / COMMITTED / name, "rb")
-    if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
-        raise EnforceNotMet(f"{path} is a pipe or a device, not a file")
-    return open(path, "rb")
+    if path.is_file():  # opening a pipe could wait for ever
+        return open(path, "rb")
+    if folder.is_file():
+        with open(folder, "rb") as file:
+            message = impostor(str(folder), "a folder", file.read(HEAD_BYTES))
+        raise DamagedFile(message or f"{folder} is a file; give the folder that holds {name!r}")
+    advice = "the folder is incomplete, or holds another model" if folder.is_dir() else ""
+    raise MissingFile(f"there is no file {path}: {advice or 'the folder does not exist'}")
 
 
 def _identity(file: IO[bytes]) -> tuple[int, int]:

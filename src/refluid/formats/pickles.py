@@ -160,8 +160,6 @@ class _Unpickler(pickle._Unpickler):
     def _load_bytearray(self: Any) -> None:
         self.append(self.read(*struct.unpack("<Q", self.read(8))))
 
-    dispatch: Any = {}
-
 
 def _load_tuple(load: Callable[[Any], None]) -> Callable[[_Unpickler], None]:
     def load_unhashable(unpickler: _Unpickler) -> None:
@@ -172,7 +170,7 @@ def _load_tuple(load: Callable[[Any], None]) -> Callable[[_Unpickler], None]:
 
 
 def _instructions() -> dict[int, Callable[[Any], None]]:
-    table = dict(pickle._Unpickler.dispatch)
+    table: dict[int, Callable[[Any], None]] = dict(pickle._Unpickler.dispatch)
     for name in ("INST", "OBJ", "NEWOBJ", "NEWOBJ_EX", "EXT1", "EXT2", "EXT4", "FROZENSET"):
         del table[ord(getattr(pickle, name))]
     for code in map(ord, [pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3]):

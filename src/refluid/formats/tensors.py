@@ -24,7 +24,8 @@ def read_tensors(
 
     A combined file has no index, so it must end where the last of them does.
     """
-    stream, tensors = _Stream(file), []
+    stream = _Stream(file)
+    tensors: list[Tensor] = []
     for var in variables:
         if combined and tensors and not stream.remaining:
             raise DamagedFile(
