@@ -1,0 +1,126 @@
+"""The two loops of a linear-chain CRF: the best path, and the sum over all paths."""
+
+import numpy as np
+
+from refluid.kernels import pool, walk
+from refluid.kernels.jit import Cube, Indices, Matrix, OutIndices, OutMatrix, Row, inlined, kernel
+from refluid.kernels.matmul import Packed, pack, rows_of
+from refluid.kernels.simd import LANES, load, splat, store, total, vectors, where_greater
+from refluid.kernels.tile import strip, window
+from refluid.kernels.walk import Part, shaped
+
+_scores = pool.Scratch()
+
+
+def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indices) -> OutIndices:
+    """The best tag for each token. Of tags that tie, the lowest wins.
+
+    `transition` has a row of start scores, a row of end scores, and then the scores of going from
+    each tag to each; `steps` is `pack(transition[2:])`.
+    """
+    emission, transition = rows_of(emission), rows_of(transition)
+    rows, tags = emission.shape
+    shaped((tags + 2, tags), transition)
+    if steps.shape != (tags, tags) or not tags:
+        raise ValueError(f"cannot choose among {tags} tags with steps of shape {steps.shape}")
+    path = np.empty(rows, np.int64)
+
+    def decode(part: Part) -> None:
+        scores = _scores.take(part.rows.stop - part.rows.start, len(steps.panels) * LANES)
+        _viterbi(
+            emission[part.rows], transition, steps.panels, part.offsets, scores, path[part.rows]
+        )
+
+    walk.run_parts(decode, offsets, rows, 4 * tags * tags)
+    return path
+
+
+@inlined
+def _best(scores: OutMatrix, token: int, onward: Row) -> int:
+    winner, most = 0, scores[token, 0] + onward[0]
+    for tag in range(1, len(onward)):
+        score = scores[token, tag] + onward[tag]
+        if score > most:
+            winner, most = tag, score
+    return winner
+
+
+@kernel
+def _viterbi(
+    emission: Matrix,
+    transition: Matrix,
+    panels: Cube,
+    offsets: Indices,
+    scores: OutMatrix,
+    path: OutIndices,
+) -> None:
+    """Only the best scores are kept. Who won is worked out again, along the best path alone."""
+    tags = emission.shape[1]
+    for sequence in range(len(offsets) - 1):
+        first, end = offsets[sequence] - offsets[0], offsets[sequence + 1] - offsets[0]
+        for token in range(first, end):
+            for p in range(len(panels)):
+                if token == first:
+                    best = load(transition, 0, p * LANES)
+                else:
+                    steps, best = vectors(panels, p), splat(-np.inf)
+                    for tag in range(tags):
+                        score = steps[tag] + scores[token - 1, tag]
+                        best = where_greater(score, best, score, best)
+                vectors(scores, token)[p] = best + load(emission, token, p * LANES)
+        for token in range(end - 1, first - 1, -1):
+            onward = transition[1] if token == end - 1 else transition[2:, path[token + 1]]
+            path[token] = _best(scores, token, onward)
+
+
+def propagate(
+    evidence: Matrix, opening: Row, steps: Matrix, offsets: Indices, reverse: bool
+) -> tuple[OutMatrix, OutMatrix]:
+    """Pass a belief about the tags along each sequence. Returns (priors, beliefs).
+
+    A token's prior is `opening` at a sequence's start, and else the last belief times `steps`.
+    Its belief is prior * evidence, scaled to sum to one.
+    """
+    evidence, opening = rows_of(evidence), rows_of(opening[None])
+    rows, tags = evidence.shape
+    shaped((1, tags), opening)
+    shaped((tags, tags), rows_of(steps))
+    panels = pack(steps).panels
+    priors, beliefs = (np.empty((rows, tags), np.float32) for _ in range(2))
+
+    def spread(part: Part) -> None:
+        own = (each[part.rows] for each in (evidence, priors, beliefs))
+        _propagate(
+            *own, opening, panels, part.offsets, reverse, _scores.take(1, len(panels) * LANES)
+        )
+
+    walk.run_parts(spread, offsets, rows, 4 * tags * tags)
+    return priors, beliefs
+
+
+@kernel
+def _propagate(
+    evidence: Matrix,
+    priors: OutMatrix,
+    beliefs: OutMatrix,
+    opening: Matrix,
+    panels: Cube,
+    offsets: Indices,
+    reverse: bool,
+    work: OutMatrix,
+) -> None:
+    prior, sums, steps = vectors(work, 0), window(work, 0, 0), window(panels, 0, 0)
+    for sequence in range(len(offsets) - 1):
+        first, end = offsets[sequence] - offsets[0], offsets[sequence + 1] - offsets[0]
+        for p in range(len(panels)):
+            prior[p] = load(opening, 0, p * LANES)
+        for step in range(end - first):
+            token, mass = end - 1 - step if reverse else first + step, splat(0)
+            for p in range(len(panels)):
+                store(priors, token, p * LANES, prior[p])
+                prior[p] *= load(evidence, token, p * LANES)
+                mass += prior[p]
+            for p in range(len(panels)):
+                store(beliefs, token, p * LANES, prior[p] / total(mass))
+                prior[p] = splat(0)
+            strip(1, panels.shape[1], len(panels), window(beliefs, token, 0), steps, sums, sums)

@@ -1,0 +1,116 @@
+"""How kernels are compiled: on first use, once each, for the types in their annotations."""
+
+import hashlib
+import inspect
+import platform
+import re
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import numba
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numba.extending import typeof_impl
+from numpy.typing import NDArray
+
+
+def _registers() -> tuple[int, int]:
+    """The floats in one vector register of the processor compiled for, and how many it has."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten() if numba.config.ENABLE_AVX else ""
+    present = features.split(",")
+    if "+avx512f" in present:
+        return 16, 32
+    if "+avx" in present or "+avx2" in present:
+        return 8, 16
+    return 4, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
+
+
+REGISTER_LANES, REGISTERS = _registers()
+
+# Any layout and any write flag converts to these, so no array makes a kernel compile again.
+Row = Annotated[NDArray[np.float32], types.Array(types.float32, 1, "A", readonly=True)]
+Matrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A", readonly=True)]
+Cube = Annotated[NDArray[np.float32], types.Array(types.float32, 3, "A", readonly=True)]
+Indices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly=True)]
+OutMatrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A")]
+OutCube = Annotated[NDArray[np.float32], types.Array(types.float32, 3, "A")]
+OutIndices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A")]
+_SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
+
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": {"contract"},  # fused multiply-adds only: NaN, infinity and order all count
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,  # kernels allocate nothing, so their arrays need no reference counts
+}
+
+
+class Compiled:
+    """A function that Numba compiles when Python or another such function first calls it."""
+
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        self.function, self.options = function, options
+        self.__doc__ = function.__doc__
+        # Numba names a cache entry after the function, and watches only that function's file.
+        function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)))
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        """The machine code, from Numba's cache if it is there."""
+        hints = [p.annotation for p in inspect.signature(self.function).parameters.values()]
+        signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
+        build = partial(numba.njit, [signature], **_OPTIONS)
+        try:
+            return build(**self.options)(self.function)
+        except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
+            return build(**{**self.options, "cache": False})(self.function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.dispatcher(*arguments)
+
+
+@typeof_impl.register(Compiled)
+def _type_of_compiled(compiled: Compiled, context: Any) -> Any:
+    return numba.typeof(compiled.dispatcher)
+
+
+KERNELS: list[Compiled] = []
+
+
+def kernel(function: Callable[..., Any]) -> Compiled:
+    """Compile a function that Python calls. It checks no index: its caller checks the shapes."""
+    KERNELS.append(Compiled(function, cache=True))
+    return KERNELS[-1]
+
+
+def helper(function: Callable[..., Any]) -> Compiled:
+    """Compile a function that only compiled code calls."""
+    return Compiled(function, no_cpython_wrapper=True)
+
+
+def inlined(function: Callable[..., Any]) -> Compiled:
+    """A helper whose body is copied into its callers, so that vectors stay in registers."""
+    return Compiled(function, no_cpython_wrapper=True, forceinline=True)
+
+
+@cache
+def _digest(path: Path) -> str:
+    """Changes whenever this file does, or a kernel module that it imports, however indirectly."""
+    sources, waiting = {}, [path]
+    while waiting:
+        file = waiting.pop()
+        if file not in sources and file.exists():
+            sources[file] = file.read_bytes()
+            imports = " ".join(re.findall(_IMPORT, sources[file].decode()))
+            waiting += [Path(__file__).with_name(f"{w}.py") for w in re.findall(r"\w+", imports)]
+    target = f"{REGISTER_LANES} {REGISTERS}".encode()
+    return hashlib.sha256(target + b"".join(sources.values())).hexdigest()[:12]
+
+
+_IMPORT = r"refluid\.kernels(\.\w+| import \([^)]*| import .*)"

@@ -1,0 +1,160 @@
+"""The threads that kernels share, and the memory that each thread works in.
+
+Work is cut into tasks by its size and the thread count alone. Which thread runs a task never
+changes a result, so results repeat bit for bit.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from queue import SimpleQueue
+
+import numpy as np
+from numpy.typing import NDArray
+
+GRAIN = 4_000_000  # multiply-adds; a smaller task is done before a sleeping thread wakes
+_KEPT_FLOATS = 1 << 21  # a thread keeps no larger buffer, so one huge batch is not held on to
+_ALIGNMENT = 128  # bytes in the widest vector
+
+_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+@cache
+def _configured() -> int:
+    for name in ("REFLUID_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(name, "").partition(",")[0].strip()
+        if value.isdecimal() and int(value):
+            return int(value)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def threads() -> int:
+    """How many threads a kernel called from here may use."""
+    return min(_configured(), _limit.get() or _configured())
+
+
+@contextmanager
+def limited(count: int | None) -> Iterator[None]:
+    """Let the kernels called inside use at most `count` threads. None sets no limit."""
+    token = _limit.set(None if count is None else max(count, 1))
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def shares(work: int) -> int:
+    """Into how many tasks it pays to cut this many multiply-adds."""
+    return 1 if work < 2 * GRAIN else min(threads(), work // GRAIN)
+
+
+def spans(size: int, count: int, multiple: int = 1) -> list[slice]:
+    """`range(size)` as at most `count` nearly equal slices that start on a multiple."""
+    length = max(-(-size // (count * multiple)), 1) * multiple
+    return [slice(start, min(start + length, size)) for start in range(0, size, length)]
+
+
+def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None:
+    """Run the tasks on `count` threads (one each by default), of which the caller's is one."""
+    count = min(len(tasks), count or len(tasks))
+    if count <= 1:
+        for task in tasks:
+            task()
+        return
+    jobs = [_Job(tasks[first::count]) for first in range(count)]
+    _workers.offer(jobs[1:])
+    # The caller takes whatever no worker has begun, so it never waits for a busy pool.
+    for job in jobs:
+        job.attempt(wait=False)
+    for job in jobs:
+        job.attempt(wait=True)
+    for job in jobs:
+        if job.error:
+            raise job.error
+
+
+class _Job:
+    """Tasks that run once, on the first thread to attempt them."""
+
+    def __init__(self, tasks: Sequence[Callable[[], object]]) -> None:
+        self.tasks = tasks
+        self.running = threading.Lock()
+        self.error: Exception | None = None
+
+    def attempt(self, wait: bool) -> None:
+        if self.running.acquire(wait):
+            tasks, self.tasks = self.tasks, ()
+            try:
+                for task in tasks:
+                    task()
+            except Exception as error:
+                self.error = error
+            finally:
+                self.running.release()
+
+
+class _Workers:
+    """Threads that sleep on a queue. They start when first needed."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.queue: SimpleQueue[_Job] = SimpleQueue()
+        self.starting = threading.Lock()
+        self.count = 0
+
+    def offer(self, jobs: list[_Job]) -> None:
+        if self.count < len(jobs):
+            self._grow(len(jobs))
+        for job in jobs:
+            self.queue.put(job)
+
+    def _grow(self, count: int) -> None:
+        from threadpoolctl import threadpool_limits
+
+        with self.starting:
+            # BLAS's threads spin after each product, on the cores that these need.
+            threadpool_limits(1, "blas")
+            while self.count < count:
+                threading.Thread(target=self._serve, name="refluid", daemon=True).start()
+                self.count += 1
+
+    def _serve(self) -> None:
+        while True:
+            self.queue.get().attempt(wait=False)
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.reset)
+
+
+def aligned(*shape: int) -> NDArray[np.float32]:
+    """An uninitialised array that starts on a vector's boundary."""
+    size = math.prod(shape)
+    buffer = np.empty(size + _ALIGNMENT // 4, np.float32)
+    start = -buffer.ctypes.data % _ALIGNMENT // 4
+    return buffer[start : start + size].reshape(shape)
+
+
+class Scratch(threading.local):
+    """Aligned memory that each thread uses again and again, since fresh pages are slow."""
+
+    buffer = np.empty(0, np.float32)
+
+    def take(self, *shape: int) -> NDArray[np.float32]:
+        """An array that is this thread's until it takes another from here."""
+        size = math.prod(shape)
+        if size > _KEPT_FLOATS:
+            return aligned(*shape)
+        if size > self.buffer.size:
+            self.buffer = aligned(size)
+            self.buffer[:] = 0  # stray bits may be denormal numbers, which are slow
+        return np.ndarray(shape, np.float32, self.buffer)

@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from refluid.kernels import pool
+
+
+def python(code, **variables):
+    env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    command = [sys.executable, "-c", "from refluid.kernels import pool\n" + code]
+    return subprocess.check_output(command, env=env | variables, text=True, timeout=120).strip()
+
+
+@pytest.mark.parametrize(
+    "variables, expected",
+    [
+        ({"REFLUID_NUM_THREADS": "3", "OMP_NUM_THREADS": "5"}, "3"),
+        ({"REFLUID_NUM_THREADS": "many", "OMP_NUM_THREADS": "5,2"}, "5"),
+    ],
+)
+def test_the_environment_sets_the_thread_count(variables, expected):
+    assert python("print(pool.threads())", **variables) == expected
+
+
+def test_importing_starts_no_thread_and_no_compiler():
+    code = "import sys, threading; print(threading.active_count(), 'numba' in sys.modules)"
+    assert python(code) == "1 False"
+
+
+def test_a_limit_holds_inside_its_block_only(monkeypatch):
+    monkeypatch.setattr(pool, "_configured", lambda: 4)
+    with pool.limited(2):
+        assert (pool.shares(100 * pool.GRAIN), pool.shares(pool.GRAIN)) == (2, 1)
+    assert pool.threads() == 4
+
+
+def test_tasks_run_at_the_same_time():
+    barrier = threading.Barrier(3, timeout=60)
+    pool.run([barrier.wait] * 3)
+    assert not barrier.broken
+
+
+def test_a_forked_child_gets_threads_of_its_own():
+    code = """
+import os, threading
+meet = lambda: pool.run([threading.Barrier(2, timeout=60).wait] * 2)
+meet()
+if not os.fork():
+    meet()
+    os._exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code) == "7"
+
+
+def test_many_callers_each_get_every_task_run_once():
+    def call(_):
+        done = []
+        pool.run([partial(done.append, i) for i in range(7)], 3)
+        return sorted(done)
+
+    with ThreadPoolExecutor(4) as callers:
+        assert all(done == list(range(7)) for done in callers.map(call, range(300)))
+
+
+def test_an_error_in_a_task_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        pool.run([int, lambda: 1 / 0])
+
+
+def test_scratch_is_aligned_and_keeps_no_huge_buffer():
+    scratch = pool.Scratch()
+    assert scratch.take(3, 5).ctypes.data % 128 == 0
+    assert scratch.take(1 << 24).ctypes.data % 128 == 0
+    assert scratch.buffer.size == 15

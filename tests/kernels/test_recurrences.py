@@ -1,0 +1,149 @@
+"""The GRU and the LSTM, against one token at a time in float64."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from refluid.kernels import gru, lstm, walk
+from refluid.kernels.matmul import pack
+
+ACT = {
+    "identity": lambda x: x,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "tanh": np.tanh,
+    "relu": lambda x: np.maximum(x, 0),
+}
+BATCHES = [(1, [3]), (7, [2, 0, 5, 1, 0]), (33, [3, 1, 2] * 19), (130, [4] * 7), (5, [0]), (5, [])]
+
+
+def visits(offsets, reverse):
+    for sequence, (start, end) in enumerate(pairwise(offsets)):
+        for token in range(start, end)[:: -1 if reverse else 1]:
+            yield sequence, token
+
+
+def plain_gru(settings, offsets, x, weight, h0):
+    width, state = len(weight), h0.astype(float)
+    both, candidate = (w.reshape(width, -1) for w in np.split(weight.ravel(), [2 * width**2]))
+    hidden = np.zeros((len(x), width))
+    for s, t in visits(offsets, settings.reverse):
+        u, r = np.split(ACT[settings.gate_activation](x[t, : 2 * width] + state[s] @ both), 2)
+        c = ACT[settings.activation](x[t, 2 * width :] + r * state[s] @ candidate)
+        u = 1 - u if settings.origin_mode else u
+        hidden[t] = state[s] = (1 - u) * state[s] + u * c
+    return hidden
+
+
+def plain_lstm(settings, offsets, x, weight, peepholes, h0, c0):
+    h, c = h0.astype(float), c0.astype(float)
+    gate, squash, candidate = (ACT[name] for name in settings[1:])
+    states = np.zeros((2, len(x), len(weight)))
+    for s, t in visits(offsets, settings.reverse):
+        g, i, f, o = np.split(x[t] + h[s] @ weight, 4)
+        c[s] = candidate(g) * gate(i + c[s] * peepholes[0]) + c[s] * gate(f + c[s] * peepholes[1])
+        h[s] = gate(o + c[s] * peepholes[2]) * squash(c[s])
+        states[:, t] = h[s], c[s]
+    return states
+
+
+def assert_gradients(function, inputs, gradients, cotangent, randn):
+    for i, gradient in enumerate(gradients):
+        if gradient is not None:
+            direction = randn(*inputs[i].shape).astype(float)
+            ahead, behind = (
+                function(*inputs[:i], inputs[i] + step * direction, *inputs[i + 1 :])
+                for step in (1e-7, -1e-7)
+            )
+            expected = ((ahead - behind) * cotangent).sum() / 2e-7
+            assert (gradient * direction).sum() == pytest.approx(expected, rel=2e-3, abs=2e-3)
+
+
+@pytest.mark.parametrize("width, lengths", BATCHES)
+@pytest.mark.parametrize(
+    "settings, started",
+    [
+        (gru.Settings(), False),
+        (gru.Settings(True, True), True),
+        (gru.Settings(True, False, "tanh", "relu"), False),
+        (gru.Settings(False, True, "sigmoid", "identity"), True),
+    ],
+)
+def test_gru(width, lengths, settings, started, randn, threads):
+    offsets, rows = np.cumsum([0, *lengths]), sum(lengths)
+    x, weight = randn(rows, 3 * width) / 2, randn(width, 3 * width) / width
+    h0 = randn(len(lengths), width) * started
+    given = h0 if started else None
+    wider, gates = np.full((rows, width + 2), 7, np.float32), np.empty_like(x)
+    hidden = wider[:, 1:-1]
+    cell = gru.Gru(gru.pack(weight), settings, hidden, given, keep=True)
+    walk.run_layers([walk.Layer(cell, x, gates=gates)], offsets, weight.size)
+    np.testing.assert_allclose(hidden, plain_gru(settings, offsets, x, weight, h0), atol=1e-5)
+    assert (wider[:, [0, -1]] == 7).all()
+
+    d_hidden = randn(rows, width)
+    gradients = gru.backward(weight, settings, offsets, gates, hidden, given, d_hidden)
+    inputs = [x, weight, h0]
+    assert_gradients(
+        lambda *a: plain_gru(settings, offsets, *a), inputs, gradients, d_hidden, randn
+    )
+
+
+@pytest.mark.parametrize("width, lengths", BATCHES)
+@pytest.mark.parametrize(
+    "settings, full",
+    [
+        (lstm.Settings(), False),
+        (lstm.Settings(True), True),
+        (lstm.Settings(False, "sigmoid", "identity", "relu"), True),
+    ],
+)
+def test_lstm(width, lengths, settings, full, randn, threads):
+    offsets, rows = np.cumsum([0, *lengths]), sum(lengths)
+    x, weight = randn(rows, 4 * width), randn(width, 4 * width) / width
+    extras = [randn(count, width) * full for count in (3, len(lengths), len(lengths))]
+    peepholes, *firsts = extras if full else [None] * 3
+    states, gates = np.empty((2, rows, width), np.float32), np.empty_like(x)
+    cell = lstm.Lstm(lstm.pack(weight), peepholes, settings, *states, *firsts, keep=True)
+    walk.run_layers([walk.Layer(cell, x, gates=gates)], offsets, weight.size)
+    inputs = [x, weight, *extras]
+    np.testing.assert_allclose(states, plain_lstm(settings, offsets, *inputs), atol=1e-5)
+
+    d_states = np.stack([randn(rows, width), randn(rows, width) * full])
+    given = d_states[0], d_states[1] if full else None
+    gradients = lstm.backward(weight, peepholes, settings, offsets, gates, states, firsts, given)
+    assert_gradients(
+        lambda *a: plain_lstm(settings, offsets, *a), inputs, gradients, d_states, randn
+    )
+
+
+def test_projected_layers_fill_a_concatenation(randn, threads, monkeypatch):
+    monkeypatch.setattr(walk, "_PART", 8)
+    offsets = np.cumsum([0, 3, 9, 0, 20, 1, 6])
+    x, out = randn(offsets[-1], 11), np.empty((offsets[-1], 18), np.float32)
+    layers, expected = [], []
+    for reverse, columns in zip((False, True), np.split(out, 2, axis=1)):
+        projection, bias, weight = randn(11, 27), randn(27), randn(9, 27) / 3
+        cell = gru.Gru(gru.pack(weight), gru.Settings(reverse), columns)
+        layers.append(walk.Layer(cell, x, pack(projection), bias))
+        inputs = x @ projection + bias, weight, np.zeros((6, 9))
+        expected.append(plain_gru(cell.settings, offsets, *inputs))
+    walk.run_layers(layers, offsets, 1000)
+    np.testing.assert_allclose(out, np.hstack(expected), atol=1e-5)
+
+
+@pytest.mark.parametrize("offsets", [[0, 9], [0, 3], [1, 4], [0, 6, 4], [0, -2, 4], []])
+def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn):
+    layer = walk.Layer(gru.Gru(gru.pack(randn(2, 6)), gru.Settings(), randn(4, 2)), randn(4, 6))
+    with pytest.raises(ValueError, match="do not divide 4 rows"):
+        walk.run_layers([layer], np.array(offsets, np.int64), 1)
+
+
+@pytest.mark.parametrize("wrong", [{"hidden": (3, 2)}, {"x": (4, 5)}, {"h0": (1, 2)}])
+def test_arrays_of_the_wrong_shape_are_refused(wrong, randn):
+    hidden, x, h0 = (
+        randn(*s) for s in {"hidden": (4, 2), "x": (4, 6), "h0": (2, 2), **wrong}.values()
+    )
+    layer = walk.Layer(gru.Gru(gru.pack(randn(2, 6)), gru.Settings(), hidden, h0), x)
+    with pytest.raises(ValueError, match="expected contiguous rows"):
+        walk.run_layers([layer], np.array([0, 1, 4]), 1)
