@@ -123,4 +123,6 @@ def _propagate(
             for p in range(len(panels)):
                 store(beliefs, token, p * LANES, prior[p] / total(mass))
                 prior[p] = splat(0)
-            strip(1, panels.shape[1], len(panels), window(beliefs, token, 0), steps, sums, sums)
+            strip(
+                1, panels.shape[1], len(panels), window(beliefs, token, 0), steps, sums, sums, steps
+            )

@@ -110,7 +110,8 @@ def _forward(
         size = len(rows) * (work.shape[2] // LANES)
         gather(h, h_state, sequences, 0, width)
         gather(c, c_state, sequences, 0, width)
-        for gate in range(4):
+        for turn in range(4):
+            gate = 3 - turn if b % 2 else turn  # the weights used last are still in the cache
             gather(vectors(work, gate), gates, rows, gate * width, width)
             add_product(vectors(work, gate), h, weights, gate, len(rows))
         activate(candidate_code, new, size)
@@ -234,7 +235,8 @@ def _backward(
             d_c[i] = d * f
         for gate in range(INPUT, OUTPUT):
             _peep(d_c, vectors(work, gate), peepholes, gate, len(rows))
-        for gate in range(4):
+        for turn in range(4):
+            gate = 3 - turn if b % 2 else turn
             add_product(d_h, vectors(work, gate), weights, gate, len(rows))
             scatter(vectors(work, gate), d_gates, rows, gate * width, width)
         scatter(d_h, d_h_state, sequences, 0, width)

@@ -5,6 +5,7 @@ left one pass over them. Weights are packed once, as `Packed`; any other matrix,
 """
 
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ import numpy as np
 from refluid.kernels import pool
 from refluid.kernels.activations import CODES, IDENTITY, activated
 from refluid.kernels.jit import Cube, Matrix, OutCube, OutMatrix, helper, inlined, kernel
-from refluid.kernels.simd import LANES, load, store, vectors
+from refluid.kernels.simd import LANES, load, splat, store, vectors
 from refluid.kernels.tile import ROWS, strip, window
 
-_DEPTH = 320  # of a block, at most: a strip of the left operand stays in the first-level cache
-_BLOCK = 56 * 1024 // LANES  # vectors in a block, at most
+_DEPTH = 256  # of a block, at most: a strip of the left operand stays in the first-level cache
+CACHED = 72 * 1024 // LANES  # vectors in a block, at most
 _WIDTH = 1024 // LANES  # panels in a block, at most
+# The first rows of the four areas of a product's work space, and its end.
+_BIAS, _EDGE, _BAND, _BLOCK, _END = accumulate([0, _WIDTH, ROWS, _DEPTH, CACHED])
 
 _NO_MATRIX = np.empty((0, 0), np.float32)
 _NO_PANELS = np.empty((0, 0, LANES), np.float32)
@@ -36,7 +39,7 @@ def pack(matrix: Matrix, panels: OutCube | None = None) -> Packed:
     depth, width = matrix.shape
     shape = -(-width // LANES), depth, LANES
     panels = pool.aligned(*shape) if panels is None else panels.reshape(shape)
-    _pack(matrix, panels)
+    _pack(matrix, len(panels), panels.reshape(-1, LANES))
     return Packed(panels, (depth, width))
 
 
@@ -78,7 +81,7 @@ def multiply(
         _NO_MATRIX if bias is None else rows_of(bias.reshape(1, width)),
         CODES[activation],
         out,
-        _scratch.take(_WIDTH + ROWS + _DEPTH + _BLOCK, LANES),
+        _scratch.take(_END, LANES),
     )
 
 
@@ -96,21 +99,22 @@ def _columns(y: Matrix | Packed, span: slice) -> Matrix | Packed:
 
 
 @helper
-def _pack_panel(y: Matrix, top: int, left: int, panel: OutMatrix) -> None:
+def _pack_block(y: Matrix, top: int, depth: int, left: int, count: int, room: OutMatrix) -> None:
+    """`count` panels of y[top : top + depth, left:], each `depth` rows of `room`."""
     if y.strides[1] == 4:
-        for k in range(len(panel)):
-            vectors(panel, k)[0] = load(y, top + k, left)
+        for k in range(depth):
+            for p in range(count):
+                vectors(room, p * depth)[k] = load(y, top + k, left + p * LANES)
     else:
-        for lane in range(LANES):
-            inside = left + lane < y.shape[1]
-            for k in range(len(panel)):
-                panel[k, lane] = y[top + k, left + lane] if inside else np.float32(0)
+        for column in range(left, left + count * LANES):
+            first, lane = (column - left) // LANES * depth, (column - left) % LANES
+            for k in range(depth):
+                room[first + k, lane] = y[top + k, column] if column < y.shape[1] else np.float32(0)
 
 
 @kernel
-def _pack(y: Matrix, panels: OutCube) -> None:
-    for p in range(len(panels)):
-        _pack_panel(y, 0, p * LANES, panels[p])
+def _pack(y: Matrix, count: int, room: OutMatrix) -> None:
+    _pack_block(y, 0, len(y), 0, count, room)
 
 
 @inlined
@@ -126,44 +130,43 @@ def _product(
 ) -> None:
     """Multiplies by `panels` or, if there are none, by `y`."""
     (height, width), depth = out.shape, x.shape[1]
-    # The rows of `work` hold the bias, a ragged last panel, a turned strip and a packed block.
-    edge, turned, block = _WIDTH, _WIDTH + ROWS, _WIDTH + ROWS + _DEPTH
-    deep = even_step(depth, _DEPTH)
-    wide = (
-        LANES
-        * 4
-        * even_step((width + 4 * LANES - 1) // (4 * LANES), min(_BLOCK // deep, _WIDTH) // 4)
-    )
+    # A transposed x is read in bands of rows, each packed as one panel.
+    turned = x.strides[1] != 4
+    band = LANES if turned else height
+    deep = even_step(depth, _DEPTH * 5 // 8 if turned else _DEPTH)
+    fours = (width + 4 * LANES - 1) // (4 * LANES)  # the lowest tile takes four panels at once
+    wide = 4 * LANES * even_step(fours, min(CACHED // deep, _WIDTH) // 4)
     for left in range(0, width, wide):
         right = min(left + wide, width)
         whole, count = (right - left) // LANES, (right - left + LANES - 1) // LANES
         for p in range(count):
-            vectors(work, p)[0] = load(bias, 0, left + p * LANES if len(bias) else 0)
+            vectors(work, _BIAS)[p] = load(bias, 0, left + p * LANES) if len(bias) else splat(0)
         for top in range(0, max(depth, 1), deep):
             size = min(deep, depth - top)
             weights = window(panels, left // LANES, top)
             if not len(panels):
-                for p in range(count):
-                    _pack_panel(y, top, left + p * LANES, work[block + p * size :][:size])
-                weights = window(work, block, 0)[0], 4 * LANES * size, 4 * LANES
+                _pack_block(y, top, size, left, count, work[_BLOCK:])
+                weights = window(work, _BLOCK, 0)[0], 4 * LANES * size, 4 * LANES
             row = 0
             while row < height:
-                rows = ROWS if height - row > 4 * ROWS else even_step(height - row, ROWS)
+                rows = even_step(min(band - row % band, height - row), ROWS)
                 source, target = window(x, row, top), window(out, row, left)
-                if x.strides[1] != 4:
-                    _pack_panel(x[row : row + rows].T, top, 0, work[turned : turned + size])
-                    source = window(work, turned, 0)[0], 4, 4 * LANES
-                start = target if top else (window(work, 0, 0)[0], 0, 4)
-                strip(rows, size, whole, source, weights, start, target)
-                if whole < count:
-                    column, spare = left + whole * LANES, window(work, edge, 0)
+                if turned:
+                    if row % band == 0:
+                        _pack_block(x.T, top, size, row, 1, work[_BAND:])
+                    source = window(work, _BAND, row % band)[0], 4, 4 * LANES
+                ahead = window(x, row + (LANES if turned else rows), top)
+                start = target if top else (window(work, _BIAS, 0)[0], 0, 4)
+                strip(rows, size, whole, source, weights, start, target, ahead)
+                if whole < count:  # a ragged last panel is summed on the side
+                    column, edge = left + whole * LANES, vectors(work, _EDGE)
                     for r in range(rows):
-                        first = load(out, row + r, column) if top else vectors(work, whole)[0]
-                        vectors(work, edge)[r] = first
+                        edge[r] = load(out, row + r, column) if top else vectors(work, _BIAS)[whole]
                     last = weights[0] + whole * weights[1], weights[1], weights[2]
-                    strip(rows, size, 1, source, last, spare, spare)
+                    sums = window(work, _EDGE, 0)
+                    strip(rows, size, 1, source, last, sums, sums, ahead)
                     for r in range(rows):
-                        store(out, row + r, column, vectors(work, edge)[r])
+                        store(out, row + r, column, edge[r])
                 if code != IDENTITY and top + size == depth:
                     for r in range(row, row + rows):
                         for column in range(left, right, LANES):

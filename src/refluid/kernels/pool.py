@@ -136,6 +136,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.reset)
 
 
+# Fresh pages cost as much as the arithmetic on them. Once glibc has freed a block this large, it
+# serves all smaller ones from its heap, and keeps twice as much there for the next run.
+np.empty(31 << 20, np.uint8)
+
+
 def aligned(*shape: int) -> NDArray[np.float32]:
     """An uninitialised array that starts on a vector's boundary."""
     size = math.prod(shape)
@@ -147,14 +152,17 @@ def aligned(*shape: int) -> NDArray[np.float32]:
 class Scratch(threading.local):
     """Aligned memory that each thread uses again and again, since fresh pages are slow."""
 
-    buffer = np.empty(0, np.float32)
+    buffer = last = np.empty(0, np.float32)
 
     def take(self, *shape: int) -> NDArray[np.float32]:
         """An array that is this thread's until it takes another from here."""
+        if shape == self.last.shape:
+            return self.last
         size = math.prod(shape)
         if size > _KEPT_FLOATS:
             return aligned(*shape)
         if size > self.buffer.size:
             self.buffer = aligned(size)
             self.buffer[:] = 0  # stray bits may be denormal numbers, which are slow
-        return np.ndarray(shape, np.float32, self.buffer)
+        self.last = np.ndarray(shape, np.float32, self.buffer)
+        return self.last

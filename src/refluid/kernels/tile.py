@@ -58,7 +58,7 @@ def window(_: Any, array: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def _strip(
-    _: Any, rows: Any, depth: Any, count: Any, x: Any, panels: Any, start: Any, out: Any
+    _: Any, rows: Any, depth: Any, count: Any, x: Any, panels: Any, start: Any, out: Any, ahead: Any
 ) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         rows, depth, count = arguments[:3]
@@ -74,15 +74,25 @@ def _strip(
                         _emit_tile(builder, height, width, first, depth, *windows)
                     done = stop
 
-    return types.void(*[types.int64] * 3, *[_WINDOW] * 4), lower
+    return types.void(*[types.int64] * 3, *[_WINDOW] * 5), lower
 
 
 @helper
 def strip(
-    rows: int, depth: int, count: int, x: Window, panels: Window, start: Window, out: Window
+    rows: int,
+    depth: int,
+    count: int,
+    x: Window,
+    panels: Window,
+    start: Window,
+    out: Window,
+    ahead: Window,
 ) -> None:
-    """out = start + x @ panels, for 1 to ROWS rows and `count` whole panels."""
-    _strip(rows, depth, count, x, panels, start, out)
+    """out = start + x @ panels, for 1 to ROWS rows and `count` whole panels.
+
+    Meanwhile it asks the caches for ahead[:count, :depth], which the caller will read next.
+    """
+    _strip(rows, depth, count, x, panels, start, out, ahead)
 
 
 def _widest(height: int) -> int:
@@ -94,7 +104,7 @@ def _widest(height: int) -> int:
 def _emit_tile(
     builder: Any, height: int, width: int, first: Any, depth: Any, *windows: _Window
 ) -> None:
-    x, panels, start, out = windows
+    x, panels, start, out, ahead = windows
     index = first.type
     start, out = (each._replace(across=index(4 * LANES)) for each in (start, out))
     rows = [index(row) for row in range(height)]
@@ -105,6 +115,11 @@ def _emit_tile(
         builder.store(builder.load(start.at(builder, *place, FLOATS), align=4), cell)
     with cgutils.for_range(builder, depth) as k:
         weights = [builder.load(panels.at(builder, c, k.index, FLOATS), align=4) for c in columns]
+        if height > 3:  # a lower tile is waiting for memory already
+            wanted = ahead.at(builder, first, k.index, ir.IntType(8))
+            call(
+                builder, "llvm.prefetch.p0", ir.VoidType(), wanted, *map(ir.IntType(32), (0, 2, 1))
+            )
         cells = iter(sums)
         for row in rows:
             value = broadcast(builder, builder.load(x.at(builder, row, k.index, ir.FloatType())))

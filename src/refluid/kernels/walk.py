@@ -22,13 +22,12 @@ from refluid.kernels.jit import (
     helper,
     kernel,
 )
-from refluid.kernels.matmul import Packed, even_step, multiply, pack, rows_of
+from refluid.kernels.matmul import CACHED, Packed, even_step, multiply, pack, rows_of
 from refluid.kernels.simd import LANES, Vectors, load, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
-BLOCK = 4 * ROWS
+BLOCK = 8 * ROWS
 _PART = 4096  # tokens in a part of a large batch, roughly: its gates stay in the last-level cache
-_CACHED = 56 * 1024 // LANES  # vectors of weights that the second-level cache holds
 
 _blocks, _gates = pool.Scratch(), pool.Scratch()
 
@@ -209,12 +208,12 @@ def add_product(out: Vectors, x: Vectors, weights: Cube, gate: int, rows: int) -
     width = weights.shape[1]
     count = (width + LANES - 1) // LANES
     down = 4 * LANES * count
-    group = max(_CACHED // (4 * width), 1) * 4 if rows > ROWS else count
+    group = max(CACHED // (4 * width), 1) * 4 if rows > ROWS else count
     for first in range(0, count, group):
         panels, row = window(weights, gate * count + first, 0), 0
         while row < rows:
             height = even_step(rows - row, ROWS)
             source = address_of(x) + row * down, down, 4
             target = address_of(out) + row * down + 4 * LANES * first, down, 4
-            strip(height, width, min(group, count - first), source, panels, target, target)
+            strip(height, width, min(group, count - first), source, panels, target, target, source)
             row += height
