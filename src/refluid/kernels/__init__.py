@@ -1,16 +1,29 @@
 """Tuned code and its thread pool: float32 arrays in, float32 arrays out.
 
-Every module here but `pool` imports Numba, so import them where they are first needed.
+Every module here but `pool` imports Numba, so each is loaded when it is first named, as in
+`kernels.matmul.pack(weight)`.
 """
 
 import importlib
 import pkgutil
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from refluid.kernels import crf, gru, lstm, matmul, pool, walk  # noqa: F401
+
+
+def _modules() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _modules():
+        raise AttributeError(f"there are no kernels named {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def warm_up() -> int:
     """Compile every kernel, or load it from the cache. Returns how many there are."""
-    from refluid.kernels.jit import KERNELS
-
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
-    return len([kernel.dispatcher for kernel in KERNELS])
+    modules = {name: __getattr__(name) for name in _modules()}
+    return len([kernel.dispatcher for kernel in modules["jit"].KERNELS])

@@ -64,7 +64,7 @@ def matmul(
             (x, _columns(y, s), None if bias is None else bias.reshape(width)[s], out[:, s])
             for s in pool.spans(width, count, LANES)
         ]
-    pool.run([partial(multiply, *operands, activation, part) for *operands, part in shares])
+    pool.run([partial(multiply, x, y, b, activation, part) for x, y, b, part in shares])
     return out
 
 

@@ -50,7 +50,8 @@ def window(_: Any, array: Any, row: Any, column: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         down, across = cgutils.unpack_tuple(builder, array.strides)[:2]
         whole = _Window(builder.ptrtoint(array.data, down.type), down, across)
-        corner = builder.ptrtoint(whole.at(builder, *arguments[1:], ir.FloatType()), down.type)
+        row, column = arguments[1:]
+        corner = builder.ptrtoint(whole.at(builder, row, column, ir.FloatType()), down.type)
         return context.make_tuple(builder, _WINDOW, [corner, down, across])
 
     return _WINDOW(array, types.int64, types.int64), lower
