@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation, for programs, plans and the imperative tape alike."""

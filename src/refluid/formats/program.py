@@ -88,6 +88,15 @@ def serialize_program(desc: ProgramDesc) -> bytes:
     return message.SerializeToString()
 
 
+def serialize_part(part: VarDesc | OpDesc | BlockDesc) -> bytes:
+    """The bytes of one variable, operator or block by itself."""
+    if isinstance(part, VarDesc):
+        return new_message("Var", **_var_fields(part)).SerializeToString()
+    if isinstance(part, OpDesc):
+        return new_message("Op", **_op_fields(part)).SerializeToString()
+    return new_message("Block", **_block_fields(part)).SerializeToString()
+
+
 def _read_block(block: Any) -> BlockDesc:
     variables = {var.name: var for var in map(_read_var, block.vars)}
     forward = block.forward_block_idx if block.HasField("forward_block_idx") else -1

@@ -9,6 +9,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class EnforceNotMet(Exception):
     """An operator, a feed or a file broke one of the engine's rules."""
 
+    explained = False  # whether the message already names the operator and its variables
+
 
 class DtypeError(EnforceNotMet, TypeError):
     """A value of the wrong type. Fluid raises either base class, depending on who notices."""

@@ -1,0 +1,82 @@
+"""The operators: how one is defined and applied, then one package for each family."""
+
+from refluid.ir import need
+from refluid.ops.context import Context
+from refluid.ops.definition import GRAD, REGISTRY, Op, lookup
+from refluid.ops.gradients import add_values
+from refluid.ops.shapes import axis_of, fits, same_dtype, sequences, shapes_fit, size, total
+from refluid.ops.slots import (
+    Slot,
+    anything,
+    arrays,
+    bools,
+    constant,
+    floats,
+    ints,
+    many,
+    maybe_unset,
+    numbers,
+    optional,
+    scratch,
+    sparse,
+    stands_for,
+    tensors,
+)
+from refluid.ops.tracing import apply, apply_all
+from refluid.ops.tuning import tuned_kernel
+from refluid.ops.value import Value
+
+# isort: split
+# Importing a family registers its operators. Each needs the names above.
+from refluid.ops import (
+    control,
+    files,
+    losses,
+    math,
+    nn,
+    optimizers,
+    random,
+    recurrent,
+    sequence,
+    tagging,
+    tensor,
+)
+
+# isort: split
+from refluid.ops import tuned
+
+__all__ = [
+    "GRAD",
+    "REGISTRY",
+    "Context",
+    "Op",
+    "Slot",
+    "Value",
+    "add_values",
+    "anything",
+    "apply",
+    "apply_all",
+    "arrays",
+    "axis_of",
+    "bools",
+    "constant",
+    "fits",
+    "floats",
+    "ints",
+    "lookup",
+    "many",
+    "maybe_unset",
+    "need",
+    "numbers",
+    "optional",
+    "same_dtype",
+    "scratch",
+    "sequences",
+    "shapes_fit",
+    "size",
+    "sparse",
+    "stands_for",
+    "tensors",
+    "total",
+    "tuned_kernel",
+]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refluid.ops import Op, floats, many, need, optional, same_dtype, sequences
+from refluid.ops import Op, floats, many, need, optional, same_dtype, sequences, size
 from refluid.ops.recurrent.common import need_shape
 from refluid.ops.recurrent.gru import GruCell, gru
 from refluid.ops.recurrent.lstm import LstmCell, lstm
@@ -51,11 +51,10 @@ class Projected(Op):
             len(given) for given in (self.backwards, projection, shift, weight, bias) if given
         }
         need(counts == {len(self.backwards)}, "each recurrence needs one of every weight")
-        need_shape("X", x, -1, -1)
         width = 0
         for _, p, s, w, b in self.branches(projection, shift, weight, bias):
             same_dtype(x, p, s)
-            need_shape("Projection", p, x.shape[1], -1)
+            need_shape("Projection", p, size(x.shape[1:]), -1)
             need(
                 not s or s.shape in (p.shape[1:], (1, p.shape[1])), "Shift must be one row of gates"
             )
@@ -72,6 +71,7 @@ class Projected(Op):
         bias: list[Array],
     ) -> Array:
         sequences(x_spec)
+        x = x.reshape(len(x), len(projection[0]))
         states = [
             self.hidden(x @ p + (0 if s is None else s), x_spec, w, b, reverse)
             for reverse, p, s, w, b in self.branches(projection, shift, weight, bias)

@@ -1,0 +1,56 @@
+"""The backward walk. It knows nothing of operators: its callers say how to pull and how to add."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+
+class Record(Protocol):
+    """One step of a computation in which every value is written once."""
+
+    @property
+    def sources(self) -> Sequence[Any]:
+        """The values that it reads and can pass a gradient to."""
+
+    @property
+    def results(self) -> Sequence[Any]:
+        """The values that it writes and can take a gradient from."""
+
+
+R = TypeVar("R", bound=Record)
+Key = TypeVar("Key", bound=Hashable)
+Gradient = TypeVar("Gradient")
+
+
+def walk_backward(
+    records: Sequence[R],
+    seeds: Iterable[tuple[Key, Gradient]],
+    wanted: Collection[Key],
+    pull: Callable[[R, dict[Key, Gradient], set[Key]], Iterable[tuple[Key, Gradient]]],
+    add: Callable[[list[Gradient]], Gradient],
+    blocked: Callable[[Key], bool],
+) -> dict[Key, Gradient]:
+    """The gradient of each wanted value that the seeded values depend on.
+
+    `pull(record, gradients of its results, sources that need one)` yields contributions to
+    those sources. Nothing passes through a `blocked` value.
+    """
+    active = {key for key in wanted if not blocked(key)}
+    path = []
+    for record in records:
+        if not active.isdisjoint(record.sources):
+            path.append(record)
+            active.update(key for key in record.results if not blocked(key))
+
+    pending: dict[Key, list[Gradient]] = {}
+    for key, seed in seeds:
+        if key in active:
+            pending.setdefault(key, []).append(seed)
+
+    found = {}
+    for record in reversed(path):
+        arrived = {key: add(pending.pop(key)) for key in record.results if key in pending}
+        if arrived:
+            found.update((key, total) for key, total in arrived.items() if key in wanted)
+            for key, part in pull(record, arrived, active.intersection(record.sources)):
+                pending.setdefault(key, []).append(part)
+    return found | {key: add(parts) for key, parts in pending.items() if key in wanted}

@@ -1,0 +1,3 @@
+"""Layers and tools that Fluid kept apart from its main interface."""
+
+from refluid.fluid.contrib import layers

@@ -1,0 +1,3 @@
+"""Layers that Fluid kept apart from `fluid.layers`."""
+
+from refluid.fluid.contrib.layers.fused import *

@@ -1,0 +1,3 @@
+"""Imperative mode."""
+
+from refluid.fluid.dygraph.base import guard, to_variable

@@ -1,0 +1,145 @@
+"""Running static programs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from refluid.fluid.framework import Operator, Program, Variable, default_main_program
+from refluid.ir import EnforceNotMet, Role, VarType
+from refluid.ops import Context
+from refluid.runtime.feeding import feed_value
+from refluid.runtime.plan import plan_for
+from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
+
+_scopes = [Scope()]
+
+
+def global_scope() -> Scope:
+    """The scope in which runs keep persistable variables, unless they are given another."""
+    return _scopes[0]
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Make a scope the global one inside a `with` block."""
+    if not isinstance(scope, Scope):
+        raise TypeError(f"scope_guard takes a Scope, not a {type(scope).__name__}")
+    old, _scopes[0] = _scopes[0], scope
+    try:
+        yield
+    finally:
+        _scopes[0] = old
+
+
+class Executor:
+    """Runs programs. It keeps nothing between runs, so threads may share one."""
+
+    def __init__(self, place: Place | None = None) -> None:
+        if not isinstance(place, Place | None):
+            raise TypeError(f"an Executor takes a place, such as fluid.CPUPlace(), not {place!r}")
+        self.place = place or CPUPlace()
+        self._closed = False
+
+    def close(self) -> None:
+        """Refuse any further run."""
+        self._closed = True
+
+    def run(
+        self,
+        program: Any = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run a program on a dict of inputs by name, and return the values in `fetch_list`.
+
+        With `use_prune`, only what those need is run, so parameters are not trained unless the
+        list has the result of `minimize`. Plans are always cached.
+        """
+        if self._closed:
+            raise RuntimeError("this Executor has been closed; make another")
+        program = default_main_program() if program is None else program
+        scope = global_scope() if scope is None else scope
+        if not isinstance(program, Program):
+            if not hasattr(program, "_run"):
+                raise TypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
+            return program._run(self, feed, fetch_list, scope, return_numpy, return_merged)
+
+        if isinstance(feed, list | tuple) and len(feed) == 1:  # what a loader gives for one place
+            (feed,) = feed
+        if not isinstance(feed, Mapping | None):
+            raise TypeError(
+                f"feed must be a dict from names to values, not a {type(feed).__name__}"
+            )
+        targets = list(_flattened(fetch_list))
+        names = tuple(getattr(t, "name", t) for t in targets if not isinstance(t, Operator))
+        if use_prune:
+            program = _pruned(program, tuple(feed or ()), targets)
+
+        declared = program.ir.blocks[0].vars
+        feeds = {name: feed_value(name, x, declared.get(name)) for name, x in (feed or {}).items()}
+        fetched = plan_for(program.ir, tuple(feeds), names).run(feeds, Context(scope, self.place))
+        return [_fetched(name, tensor, return_numpy) for name, tensor in zip(names, fetched)]
+
+
+def _flattened(fetch_list: Any) -> Iterator[Any]:
+    if isinstance(fetch_list, list | tuple):
+        for item in fetch_list:
+            # `minimize` gives its operators, then parameters and gradients that are not wanted.
+            is_minimize = isinstance(item, tuple) and item and isinstance(item[0], list)
+            yield from _flattened(item[0] if is_minimize else item)
+    elif isinstance(fetch_list, str | Variable | Operator):
+        yield fetch_list
+    elif fetch_list is not None:
+        raise TypeError(f"fetch_list holds Variables or their names, not {fetch_list!r:.60}")
+
+
+def _pruned(program: Program, feeds: tuple[str, ...], targets: list[Any]) -> Program:
+    training = [op for op in targets if isinstance(op, Operator)]
+    if not training:  # as in Fluid, a fetch list that names no optimizer keeps them all
+        ops = program.global_block().ops
+        targets = targets + [op for op in ops if op.ir.attrs.get("op_role", 0) & Role.Optimize]
+    key = program.ir.revision, feeds, tuple(getattr(target, "name", target) for target in targets)
+    cache = vars(program).setdefault("_pruned", {})
+    if key not in cache:
+        cache[key] = program._prune_with_input(feeds, targets)
+    return cache[key]
+
+
+def _fetched(name: str, tensor: Tensor | None, as_array: bool) -> Any:
+    if tensor is None:
+        raise EnforceNotMet(
+            f"cannot fetch {name!r}: it has no value. Feed it, run the startup program, "
+            "or fetch it from the program (and the block) that computes it"
+        )
+    if not as_array:
+        return hold(tensor)
+    if tensor.spec.kind == VarType.LOD_TENSOR and tensor.data is not None and not tensor.spec.lod:
+        return tensor.data
+    return as_numpy(hold(tensor), name)
+
+
+def as_numpy(tensor: Any, name: str = "the tensor") -> Any:
+    """A LoDTensor as an array, or a list of them as a list. One with a LoD is refused."""
+    if isinstance(tensor, list):
+        return [as_numpy(each, name) for each in tensor]
+    if isinstance(tensor, LoDTensor) and tensor.lod():
+        raise RuntimeError(
+            f"{name!r} has a LoD, which an array would lose; pass return_numpy=False to "
+            "Executor.run, and call np.array on the result for its rows"
+        )
+    return np.array(tensor)
+
+
+def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:
+    variable = (scope or global_scope()).find_var(name)
+    assert variable is not None, f"{name!r} is not in the scope; only persistable variables stay"
+    return as_numpy(variable.get_tensor(), name) if return_numpy else variable.get_tensor()

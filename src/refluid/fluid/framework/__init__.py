@@ -1,0 +1,42 @@
+"""Programs and their parts, and the state in which they are built."""
+
+from refluid.fluid.framework import state
+from refluid.fluid.framework.block import Block
+from refluid.fluid.framework.operator import Operator, as_list
+from refluid.fluid.framework.program import Program
+from refluid.fluid.framework.state import (
+    _dygraph_tracer,
+    default_main_program,
+    default_startup_program,
+    device_guard,
+    in_dygraph_mode,
+    name_scope,
+    program_guard,
+    switch_main_program,
+    switch_startup_program,
+)
+from refluid.fluid.framework.tracer import BlockTracer
+from refluid.fluid.framework.varbase import ParamBase, VarBase
+from refluid.fluid.framework.variable import Parameter, Variable
+from refluid.fluid.places import (
+    _current_expected_place,
+    cpu_places,
+    cuda_pinned_places,
+    cuda_places,
+    is_compiled_with_cuda,
+)
+from refluid.ir import dtype_code as convert_np_dtype_to_dtype_
+from refluid.ops import GRAD as GRAD_VAR_SUFFIX
+from refluid.ops.tracing import set_process_tracer
+
+state.programs.update(main=Program(), startup=Program())
+set_process_tracer(BlockTracer())
+
+
+def grad_var_name(var_name: str) -> str:
+    """The name of a variable's gradient."""
+    return var_name + GRAD_VAR_SUFFIX
+
+
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    return (program or default_main_program()).global_block().var(name)

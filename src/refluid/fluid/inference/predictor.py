@@ -1,0 +1,257 @@
+"""Serving a saved model. Threads may share a predictor, and it can be pickled."""
+
+import copy
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from refluid.fluid.framework.descs import ProgramDescView
+from refluid.fluid.inference.config import AnalysisConfig, NativeConfig
+from refluid.fluid.inference.tensors import PaddleDType, PaddleTensor, own_copy, paddle_dtype
+from refluid.formats.folder import StrPath, save_files
+from refluid.formats.program import serialize_program
+from refluid.formats.variables import variable_writers
+from refluid.ir import DtypeError, EnforceNotMet, need
+from refluid.kernels import pool
+from refluid.ops import Context
+from refluid.runtime.model import SavedModel, store
+from refluid.runtime.plan import plan_for
+from refluid.values import Array, Scope, Tensor, checked_lod, dense
+
+
+@dataclass
+class _Exchange:
+    """What one thread has put into the zero-copy tensors, and what its last run gave."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    lods: dict[str, Sequence[Any]] = field(default_factory=dict)
+
+
+class PaddlePredictor:
+    """A loaded model. Call `run`, or fill the input tensors and call `zero_copy_run`.
+
+    Each thread that fills an input tensor has its own inputs and outputs from then on.
+    """
+
+    def __init__(self, config: AnalysisConfig | NativeConfig) -> None:
+        if not isinstance(config, AnalysisConfig | NativeConfig):
+            raise TypeError(f"a predictor is made from an AnalysisConfig, not {config!r:.80}")
+        native = config if isinstance(config, NativeConfig) else config._native
+        buffers = None if isinstance(config, NativeConfig) else config._buffers
+        model = SavedModel.from_bytes(*buffers) if buffers else _load(native)
+        for op in (op for block in model.program.blocks for op in block.ops):
+            if "is_test" in op.attrs:
+                op.attrs["is_test"] = True
+
+        self._program, self._context = model.program, Context()
+        self._feeds, self._fetches = tuple(model.feeds), tuple(model.fetches)
+        self._stored = list(model.parameters)
+        self._by_name, self._threads = native.specify_input_name, native._threads
+        store(model.parameters, self._context.scope)
+        self._local, self._latest = threading.local(), _Exchange()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_local": None, "_latest": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _local=threading.local(), _latest=_Exchange())
+
+    def clone(self) -> Self:
+        """A predictor that shares this one's parameters, with input tensors of its own."""
+        return copy.copy(self)
+
+    def run(self, inputs: Iterable[PaddleTensor]) -> list[PaddleTensor]:
+        """The outputs for one tensor per input: in order, or by name if the config says so."""
+        given = list(inputs) if isinstance(inputs, Iterable) else [None]
+        if not all(isinstance(tensor, PaddleTensor) for tensor in given):
+            raise TypeError("run takes a list of PaddleTensors, one for each input")
+        names = [tensor.name for tensor in given] if self._by_name else self._feeds
+        if len(given) != len(self._feeds) or set(names) != set(self._feeds):
+            raise EnforceNotMet(
+                f"the model has the inputs {list(self._feeds)}, but run was given {len(given)} "
+                f"tensors, named {[tensor.name for tensor in given]}"
+            )
+        feeds = {name: self._input(name, tensor, tensor.lod) for name, tensor in zip(names, given)}
+        return list(map(PaddleTensor._of, self._run(feeds), self._fetches))
+
+    def zero_copy_run(self) -> bool:
+        """Compute the output tensors from the input tensors."""
+        exchange = self._exchange()
+        arrays, lods = exchange.arrays, exchange.lods
+        for name in self._fetches:  # so that a failed run leaves no stale answer
+            if name not in self._feeds:
+                arrays.pop(name, None)
+        feeds = {n: self._input(n, arrays.get(n), lods.get(n, ())) for n in self._feeds}
+        for name, tensor in zip(self._fetches, self._run(feeds)):
+            arrays[name], lods[name] = tensor.data, tensor.spec.lod
+        self._latest = exchange
+        return True
+
+    def get_input_names(self) -> list[str]:
+        """The inputs, in the order that `run` takes them."""
+        return list(self._feeds)
+
+    def get_output_names(self) -> list[str]:
+        """The outputs, in the order that `run` gives them."""
+        return list(self._fetches)
+
+    def get_input_tensor(self, name: str) -> "ZeroCopyTensor":
+        """The tensor to fill before `zero_copy_run`."""
+        need(name in self._feeds, f"there is no input {name!r}; use one of {list(self._feeds)}")
+        return ZeroCopyTensor(self, name)
+
+    def get_output_tensor(self, name: str) -> "ZeroCopyTensor":
+        """The tensor to read after `zero_copy_run`."""
+        known = list(self._fetches)
+        need(name in known, f"there is no output {name!r}; use one of {known}")
+        return ZeroCopyTensor(self, name)
+
+    def get_input_tensor_shape(self) -> dict[str, list[int]]:
+        """Each input's declared shape, with -1 where a size may vary."""
+        return {name: list(self._program.blocks[0].vars[name].shape) for name in self._feeds}
+
+    def get_serialized_program(self) -> bytes:
+        """The program, as a `__model__` file holds it."""
+        return serialize_program(self._program)
+
+    def program(self) -> ProgramDescView:
+        """The description of the program."""
+        return ProgramDescView(self._program)
+
+    def scope(self) -> Scope:
+        """The scope that holds the parameters."""
+        return self._context.scope
+
+    def init(self, *parent: Any) -> bool:
+        """True: a predictor is ready as soon as it is made."""
+        return True
+
+    def _input(self, name: str, data: PaddleTensor | Array | None, lod: Sequence[Any]) -> Tensor:
+        try:
+            if data is None:
+                raise EnforceNotMet("it is empty; fill it with copy_from_cpu")
+            array = data._view() if isinstance(data, PaddleTensor) else data
+            tensor = dense(array, checked_lod(lod, len(array)) if len(lod) else ())
+        except EnforceNotMet as error:
+            raise EnforceNotMet(f"the input {name!r}: {error}") from None
+        var = self._program.blocks[0].vars[name]
+        # `layers.data` promises no dtype, and old models declare theirs loosely.
+        if array.dtype != var.dtype and var.need_check_feed:
+            raise DtypeError(
+                f"the input {name!r} holds {array.dtype}, but is declared as {var.dtype}; "
+                f"convert it with .astype({var.dtype.name!r})"
+            )
+        return tensor
+
+    def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
+        plan = plan_for(self._program, self._feeds, self._fetches)
+        with pool.limited(self._threads):
+            outputs = plan.run(feeds, self._context)
+        for name, tensor in zip(self._fetches, outputs):
+            if tensor is None or not isinstance(tensor.data, np.ndarray):
+                raise EnforceNotMet(f"the model gave no dense tensor for its output {name!r}")
+        return outputs
+
+    def _exchange(self) -> _Exchange:
+        """This thread's tensors. One that has filled none sees those that were last used."""
+        return getattr(self._local, "exchange", self._latest)
+
+    def _own_exchange(self) -> _Exchange:
+        if not hasattr(self._local, "exchange"):
+            self._local.exchange = _Exchange(self._latest.arrays.copy(), self._latest.lods.copy())
+        self._latest = exchange = self._local.exchange
+        return exchange
+
+
+class NativePaddlePredictor(PaddlePredictor):
+    """The predictor for a NativeConfig."""
+
+
+class AnalysisPredictor(PaddlePredictor):
+    """The predictor for an AnalysisConfig."""
+
+    def SaveOptimModel(self, dir: StrPath) -> None:
+        """Save the model as the files `model` and `params`. It is optimized at every load."""
+        tensors: dict[str, Any] = {name: self.scope().var(name).read() for name in self._stored}
+        writers = variable_writers(tensors, "params")
+        writers["model"] = lambda file: file.write(self.get_serialized_program())
+        save_files(dir, writers)
+
+    def _prepared(self, scope: Scope | None = None) -> None:
+        """Does nothing: the program is prepared and optimized by its first run."""
+
+    create_feed_fetch_var = optimize_inference_program = _prepared
+    prepare_argument = prepare_feed_fetch = _prepared
+
+    def analysis_argument(self) -> None:
+        """Raises NotImplementedError: it gave the state of Fluid's own optimizer."""
+        raise NotImplementedError("refluid does not have Fluid's analysis_argument")
+
+    def mkldnn_quantize(self) -> None:
+        """Raises NotImplementedError: quantization would change the results."""
+        raise NotImplementedError("refluid does not have int8 quantization (mkldnn_quantize)")
+
+
+class ZeroCopyTensor:
+    """One input or output of a predictor, as the calling thread sees it."""
+
+    def __init__(self, predictor: PaddlePredictor, name: str) -> None:
+        self._predictor, self._name = predictor, name
+        self._shape: list[int] = []
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        """Announce a shape. The array given to `copy_from_cpu` decides, as in Fluid."""
+        self._shape = list(shape)
+
+    def copy_from_cpu(self, data: Any) -> None:
+        """Copy an array in. The LoD stays as it was."""
+        self._predictor._own_exchange().arrays[self._name] = own_copy(data)
+
+    def set_lod(self, lod: Iterable[Any]) -> None:
+        """Group the rows by offsets, such as `[[0, 2, 5]]`."""
+        try:
+            self._predictor._own_exchange().lods[self._name] = checked_lod(lod, None)
+        except EnforceNotMet as error:
+            raise EnforceNotMet(f"the input {self._name!r}: {error}") from None
+
+    def copy_to_cpu(self) -> Array:
+        """A copy of the data."""
+        if (array := self._array()) is None:
+            raise EnforceNotMet(f"{self._name!r} is empty; fill the inputs, then zero_copy_run()")
+        return array.copy()
+
+    def lod(self) -> list[list[int]]:
+        """The offsets of each level."""
+        levels = self._predictor._exchange().lods.get(self._name, ())
+        return [level.offsets.tolist() for level in levels]
+
+    def shape(self) -> list[int]:
+        """The data's shape, or the announced one while there is no data."""
+        return list(self._shape if (array := self._array()) is None else array.shape)
+
+    def type(self) -> PaddleDType:
+        """The data's dtype, or the declared one while there is no data."""
+        declared = self._predictor._program.blocks[0].vars[self._name]
+        return paddle_dtype(declared.dtype if (array := self._array()) is None else array.dtype)
+
+    def _array(self) -> Array | None:
+        return self._predictor._exchange().arrays.get(self._name)
+
+
+def create_paddle_predictor(config: AnalysisConfig | NativeConfig) -> PaddlePredictor:
+    """Load and check the model that the config names. A config may be used again."""
+    return (NativePaddlePredictor if isinstance(config, NativeConfig) else AnalysisPredictor)(
+        config
+    )
+
+
+def _load(config: NativeConfig) -> SavedModel:
+    if config.model_dir:
+        return SavedModel.from_files(Path(config.model_dir, "__model__"), None)
+    need(config.prog_file, "the config names no model; give AnalysisConfig the model's folder")
+    params_file = Path(config.param_file) if config.param_file else None
+    return SavedModel.from_files(Path(config.prog_file), params_file)

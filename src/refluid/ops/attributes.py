@@ -1,0 +1,67 @@
+"""Turning what users and files give for an attribute into the type that its operator declares."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from refluid.ir import (
+    BlockRef,
+    Bools,
+    Floats,
+    Long,
+    Longs,
+    Strings,
+    dtype_code,
+    to_dtype,
+)
+
+
+def _integer(value: Any) -> int:
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return int(value)
+    return operator.index(value)
+
+
+def _single(value: Any) -> float:
+    # Files hold float32, so a program computes the same before and after it is saved.
+    with np.errstate(over="ignore"):
+        return float(np.float32(value + 0))
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def _list_of(kind: type, element: Callable[[Any], Any]) -> Callable[[Iterable[Any]], Any]:
+    return lambda values: kind(map(element, values))
+
+
+CONVERTERS: dict[Any, Callable[[Any], Any]] = {
+    bool: bool,
+    int: _integer,
+    float: _single,
+    str: _text,
+    Long: lambda value: Long(_integer(value)),
+    BlockRef: BlockRef,
+    np.dtype: to_dtype,
+    np.dtype | None: lambda value: (
+        None if isinstance(value, int) and value < 0 else to_dtype(value)
+    ),
+    list[bool]: _list_of(Bools, bool),
+    list[int]: _list_of(list, _integer),
+    list[float]: _list_of(Floats, _single),
+    list[str]: _list_of(Strings, _text),
+    Longs: _list_of(Longs, _integer),
+}
+"""By annotation. A class member with any other annotation is not an attribute."""
+
+
+def stored_form(value: Any) -> Any:
+    """An attribute as a program holds it: a dtype is its code, and no dtype is -1."""
+    if isinstance(value, np.dtype):
+        return int(dtype_code(value))
+    return -1 if value is None else value

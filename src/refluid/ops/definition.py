@@ -1,0 +1,167 @@
+"""The base class of every operator, and the registry that subclassing it fills."""
+
+import builtins
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sized
+from functools import cache
+from typing import Any, ClassVar, NamedTuple, Self
+
+from refluid.ir import DtypeError, EnforceNotMet
+from refluid.ops.attributes import CONVERTERS, stored_form
+from refluid.ops.slots import Slot, floats, tensors
+
+REGISTRY: dict[str, type["Op"]] = {}
+GRAD = "@GRAD"
+
+
+class UnknownOperator(EnforceNotMet, ValueError, NotImplementedError):
+    """A program names an operator that refluid does not have."""
+
+
+class Op:
+    """An operator. A subclass whose name starts in lower case is registered under that name.
+
+    Annotated members are its attributes, required unless they have a default. Its methods ask
+    for what they need by the names of their parameters, which are the slots' names in snake
+    case, with `d_out` for `Out@GRAD`:
+
+    - `infer` takes input Specs, checks them, and returns the outputs' Specs.
+    - `run` takes input arrays and returns the outputs. `x_spec` asks for only the Spec of an
+      input or output, `x_tensor` for the whole Tensor, and `ctx` for the run's Context.
+    - `grad`, or one `grad_x` for each input, builds the inputs' gradients from other operators.
+    - `backward` is a kernel like `run` that computes them directly.
+
+    CONTRIBUTING.md has the details.
+    """
+
+    type: ClassVar[str]
+    inputs: ClassVar[dict[str, Slot]] = {"X": floats}
+    outputs: ClassVar[dict[str, Slot]] = {"Out": tensors}
+
+    infer: ClassVar[Callable[..., Any]]
+    run: ClassVar[Callable[..., Any]]
+
+    differentiable = True
+    linear: ClassVar[str] = ""  # "jointly" like a sum, or "separately" like a product
+    views: ClassVar[bool] = False  # may return an input, or a view of one
+    updates: ClassVar[dict[str, str]] = {}  # output -> the input that `run` overwrites to make it
+    extends: ClassVar[dict[str, str]] = {}  # input -> the output whose earlier value it is
+    effects: ClassVar[bool] = False  # does more than compute its outputs, so is never dropped
+    random: ClassVar[bool] = False
+    backward_for: ClassVar["builtins.type[Op] | None"] = None  # set in a `<type>_backward`
+
+    wanted: frozenset[str] = frozenset()  # in a kernel: the outputs that something reads
+    deferred: frozenset[str] = frozenset()  # in `infer`: attributes known only at run time
+
+    converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls.converters = {
+            name: CONVERTERS[annotation]
+            for base in reversed(cls.__mro__)
+            for name, annotation in inspect.get_annotations(base).items()
+            if annotation in CONVERTERS and not hasattr(Op, name)
+        }
+        if cls.__name__[0].islower():
+            cls.type = cls.__name__.rstrip("_")
+            REGISTRY[cls.type] = cls
+
+    def __init__(self, attrs: Mapping[str, Any] | None = None) -> None:
+        """Attributes that the operator does not declare are ignored: files carry many."""
+        attrs = self.respell(dict(attrs or {}))
+        for name, convert in self.converters.items():
+            if (value := attrs.get(name)) is not None:
+                try:
+                    setattr(self, name, convert(value))
+                except (TypeError, ValueError):
+                    raise DtypeError(f"{self.type}: {name} cannot be {value!r:.80}") from None
+            elif not hasattr(self, name):
+                raise EnforceNotMet(f"{self.type}: the attribute {name} is not given")
+
+    @classmethod
+    def variant(cls, name: str, **members: Any) -> builtins.type[Self]:
+        """Define one operator of a family. Members that are numbers become its attributes."""
+        declared = {key: type(v) for key, v in members.items() if isinstance(v, int | float)}
+        return type(name, (cls,), {"__annotations__": declared, **members})
+
+    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """Translate the attribute spellings of other versions of Fluid."""
+        return attrs
+
+    def output_count(self, slot: str, inputs: Mapping[str, Sized]) -> int:
+        """How many values an output has. Operators with a `many` output override this."""
+        return 1
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.converters}
+
+    @property
+    def stored_attrs(self) -> dict[str, Any]:
+        """The attributes as a program holds them."""
+        return {
+            name: stored_form(convert(value) if isinstance(value, list) else value)
+            for name, convert in self.converters.items()
+            for value in [getattr(self, name)]
+        }
+
+    def but(self, **members: Any) -> Self:
+        """A copy with some members replaced."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **members)
+        return copy
+
+    @property
+    def sources(self) -> list[str]:
+        """The inputs that receive a gradient."""
+        return [s for s, slot in self.inputs.items() if slot.differentiable and self.differentiable]
+
+    @property
+    def results(self) -> list[str]:
+        """The outputs that pass a gradient back."""
+        return [name for name, slot in self.outputs.items() if slot.differentiable]
+
+
+def lookup(op_type: str) -> type[Op]:
+    """The registered operator of this name."""
+    if op_type not in REGISTRY:
+        raise UnknownOperator(
+            f"Operator {op_type!r} has not been registered: refluid does not have it yet"
+        )
+    return REGISTRY[op_type]
+
+
+@cache
+def argument_name(slot: str) -> str:
+    """`InitialState` is asked for as `initial_state`, and its gradient as `d_initial_state`."""
+    if slot.endswith(GRAD):
+        return "d_" + argument_name(slot.removesuffix(GRAD))
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|-", "_", slot)
+    return words.lower()
+
+
+class Argument(NamedTuple):
+    """What one parameter of an operator's method asks for."""
+
+    slot: str  # "" for the run's context
+    part: str  # "data", "spec" or "tensor"
+    has_default: bool
+
+
+@cache
+def arguments(op: type[Op], method: Callable[..., Any]) -> tuple[Argument, ...]:
+    """Decode the parameters of a method, after `self`."""
+    gradients = [slot + GRAD for slot in op.outputs]
+    slots = {argument_name(slot): slot for slot in (*gradients, *op.outputs, *op.inputs)}
+    slots["ctx"] = ""
+
+    def decode(parameter: inspect.Parameter) -> Argument:
+        name, _, part = parameter.name.rpartition("_")
+        if parameter.name in slots:
+            name, part = parameter.name, "data"
+        elif name not in slots or part not in ("spec", "tensor"):
+            raise TypeError(f"{op.type} has no slot for the parameter {parameter.name!r}")
+        return Argument(slots[name], part, parameter.default is not parameter.empty)
+
+    return tuple(map(decode, list(inspect.signature(method).parameters.values())[1:]))

@@ -1,0 +1,77 @@
+"""Fluid's broadcasting: the operand of lower rank lines up with the other from `axis`."""
+
+import numpy as np
+
+from refluid.ir import EnforceNotMet
+from refluid.ops import Op, Value, apply, constant, tensors
+from refluid.values import Array, Spec
+
+Shape = tuple[int, ...]
+
+
+def aligned(shape: Shape, ndim: int, axis: int) -> Shape:
+    """A shape padded with ones to a rank. With axis -1, the last axes line up."""
+    if len(shape) == ndim:
+        return shape
+    axis = ndim - len(shape) if axis == -1 else axis
+    if not 0 <= axis < ndim or any(size != 1 for size in shape[ndim - axis :]):
+        raise EnforceNotMet(f"the shape {list(shape)} does not fit in rank {ndim} from axis {axis}")
+    return ((1,) * axis + shape + (1,) * ndim)[:ndim]
+
+
+def broadcast_shape(x: Shape, y: Shape, axis: int) -> Shape:
+    if x == y:
+        return x
+    ndim, shape = max(len(x), len(y)), []
+    for a, b in zip(aligned(x, ndim, axis), aligned(y, ndim, axis)):
+        if a != b and a not in (1, -1) and b not in (1, -1):
+            raise EnforceNotMet(
+                f"the shapes {list(x)} and {list(y)} do not broadcast from axis {axis}: "
+                f"{a} meets {b}"
+            )
+        shape.append(b if a == 1 or (a == -1 and b != 1) else a)
+    return tuple(shape)
+
+
+def line_up(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
+    """Views of two operands on which NumPy broadcasts as Fluid does."""
+    if axis == -1 or x.ndim == y.ndim:
+        return x, y
+    ndim = max(x.ndim, y.ndim)
+    return x.reshape(aligned(x.shape, ndim, axis)), y.reshape(aligned(y.shape, ndim, axis))
+
+
+def sum_to(x: Array, shape: Shape, axis: int) -> Array:
+    """Undo the broadcasting of an operand of this shape."""
+    if x.shape == shape:
+        return x
+    spread = tuple(i for i, size in enumerate(aligned(shape, x.ndim, axis)) if size == 1)
+    return x.sum(spread, x.dtype).reshape(shape)
+
+
+class sum_like(Op):
+    """X summed over the axes along which Like broadcasts into it."""
+
+    inputs = {"X": tensors, "Like": constant(tensors)}
+    views = True
+    axis: int = -1
+
+    def infer(self, x: Spec, like: Spec) -> Spec:
+        return like.but(dtype=x.dtype)
+
+    def run(self, x: Array, like_spec: Spec) -> Array:
+        return sum_to(x, like_spec.shape, self.axis)
+
+    def grad(self, x_spec: Value, d_out: Value) -> Value:
+        return apply("broadcast_like", X=d_out, Like=x_spec, axis=self.axis)
+
+
+class broadcast_like(sum_like):
+    """X broadcast to the shape of Like."""
+
+    def run(self, x: Array, like_spec: Spec) -> Array:
+        lined_up = x.reshape(aligned(x.shape, like_spec.ndim, self.axis))
+        return np.ascontiguousarray(np.broadcast_to(lined_up, like_spec.shape))
+
+    def grad(self, x_spec: Value, d_out: Value) -> Value:
+        return apply("sum_like", X=d_out, Like=x_spec, axis=self.axis)

@@ -1,0 +1,32 @@
+"""Multiplying by a number and adding one."""
+
+from typing import Any
+
+from refluid.ops import Op, Value, apply, numbers, sparse, stands_for, tensors
+from refluid.values import SparseRows, Spec
+
+
+class scale(Op):
+    """`scale * X + bias`, or `scale * (X + bias)`. Integers stay integers, and sparse rows sparse."""
+
+    inputs = {"X": sparse(numbers), "ScaleTensor": stands_for("scale")}
+    outputs = {"Out": sparse(tensors)}
+    scale: float = 1.0
+    bias: float = 0.0
+    bias_after_scale: bool = True
+
+    def infer(self, x: Spec) -> Spec:
+        return x
+
+    def run(self, x: Any) -> Any:
+        if isinstance(x, SparseRows):
+            return SparseRows(x.rows, self.run(x.values), x.height).tensor()
+        factor, bias = self.scale, self.bias
+        if x.dtype.kind != "f":
+            factor, bias = int(factor), int(bias)
+        if not bias:
+            return x * factor
+        return x * factor + bias if self.bias_after_scale else (x + bias) * factor
+
+    def grad(self, d_out: Value) -> Value:
+        return apply("scale", X=d_out, scale=self.scale)

@@ -1,0 +1,3 @@
+"""One step of each optimizer."""
+
+from refluid.ops.optimizers import sgd

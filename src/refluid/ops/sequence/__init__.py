@@ -1,0 +1,3 @@
+"""Operators on variable-length sequences."""
+
+from refluid.ops.sequence import expand

@@ -1,0 +1,3 @@
+"""Making, reshaping, cutting and joining tensors."""
+
+from refluid.ops.tensor import cast, expand, fill

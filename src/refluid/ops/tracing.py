@@ -1,0 +1,123 @@
+"""`apply`: the one call through which layers and gradient rules use operators."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+from refluid.ir import DtypeError
+from refluid.ops.definition import Op, lookup
+
+Slots = dict[str, list[Any]]
+
+
+class Operand:
+    """Whatever a tracer passes between operators."""
+
+    __slots__ = ()
+
+
+class Tracer(Protocol):
+    """What applying an operator means: append it to a block, run it, or add it to a plan."""
+
+    def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
+        """Return a value for every output. Those in `out` are written instead of new ones."""
+
+
+_process_tracer: list[Tracer] = []
+_context_tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+def current_tracer() -> Tracer:
+    return _context_tracer.get() or _process_tracer[0]
+
+
+def process_tracer() -> Tracer:
+    return _process_tracer[0]
+
+
+def set_process_tracer(tracer: Tracer) -> None:
+    """Choose the tracer for every thread. Fluid's static and imperative modes are global."""
+    _process_tracer[:] = [tracer]
+
+
+@contextmanager
+def tracing(tracer: Tracer) -> Iterator[None]:
+    """Use a tracer in this thread only."""
+    token = _context_tracer.set(tracer)
+    try:
+        yield
+    finally:
+        _context_tracer.reset(token)
+
+
+def apply(op_type: str, /, name: str | None = None, out: Any = None, **arguments: Any) -> Any:
+    """Apply an operator to inputs and attributes, given by their names.
+
+    Returns its outputs other than scratch: one alone, or a tuple. `name` is the stem of their
+    names. `out` is an existing variable for the first output, or a dict of them by slot.
+    """
+    outputs = apply_all(op_type, name, out, **arguments)
+    slots = lookup(op_type).outputs
+    main = [value for slot, value in outputs.items() if not slots[slot].scratch]
+    return main[0] if len(main) == 1 else tuple(main)
+
+
+def apply_all(
+    op_type: str, /, name: str | None = None, out: Any = None, **arguments: Any
+) -> dict[str, Any]:
+    """As `apply`, but returns every output by slot."""
+    kind = lookup(op_type)
+    inputs, attrs = {}, {}
+    for key, value in arguments.items():
+        if key not in kind.inputs and key not in kind.converters:
+            raise TypeError(f"{op_type} has no input or attribute named {key!r}")
+        if value is None:
+            continue
+        if key in kind.inputs:
+            inputs[key] = _operands(op_type, key, value)
+        elif _holds_operand(value):
+            slot, inputs[slot], attrs[key] = _deferred_attribute(kind, key, value)
+        else:
+            attrs[key] = value
+    if not isinstance(out, Mapping):
+        out = {} if out is None else {next(iter(kind.outputs)): out}
+    out = {slot: _operands(op_type, slot, v) for slot, v in out.items() if v is not None}
+    outputs = current_tracer().trace(kind(attrs), inputs, out, name)
+    return {
+        slot: outputs[slot] if declared.many else next(iter(outputs[slot]), None)
+        for slot, declared in kind.outputs.items()
+    }
+
+
+def _operands(op_type: str, slot: str, value: Any) -> list[Any]:
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    for each in values:
+        if not isinstance(each, Operand):
+            raise DtypeError(f"{op_type}: {slot} must be a Variable, not {type(each).__name__}")
+    return values
+
+
+def _holds_operand(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(isinstance(each, Operand) for each in value)
+    return isinstance(value, Operand)
+
+
+def _deferred_attribute(kind: type[Op], key: str, value: Any) -> tuple[str, list[Any], Any]:
+    """For an attribute given as variables: the slot that takes them, them, and a placeholder."""
+    listed = not isinstance(value, Operand)
+    slots = [s for s, slot in kind.inputs.items() if slot.attribute == key and slot.many == listed]
+    if not slots:
+        raise DtypeError(f"{kind.type}: {key} must be given as plain numbers, not as Variables")
+    if not listed:
+        is_list = isinstance(getattr(kind, key, None), list)
+        count = max(getattr(value, "shape", None) or [0])
+        return slots[0], [value], [-1] * count if is_list else None
+    elements = [
+        each
+        if isinstance(each, Operand)
+        else apply("fill_constant", shape=[1], dtype="int32", value=each)
+        for each in value
+    ]
+    return slots[0], elements, [-1 if isinstance(each, Operand) else each for each in value]

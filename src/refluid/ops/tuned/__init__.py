@@ -1,0 +1,1 @@
+"""Bindings of tuned kernels to the operators that they speed up."""

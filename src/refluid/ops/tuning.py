@@ -1,0 +1,78 @@
+"""Tuned kernels: faster stand-ins for an operator's `run`, for the inputs that they cover."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from refluid.ops.definition import Op, arguments
+from refluid.ops.inference import Specs
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Tuned:
+    kernel: Callable[..., Any]
+    when: Callable[..., bool] | None
+    dtype: np.dtype
+
+    def covers(self, op: Op, inputs: Specs) -> bool:
+        for specs in inputs.values():
+            for spec in specs:
+                if spec and spec.dtype.kind == "f" and spec.dtype != self.dtype:
+                    return False
+        if self.when is None:
+            return True
+        given = [
+            (inputs.get(a.slot, ()), op.inputs[a.slot]) for a in arguments(type(op), self.when)
+        ]
+        return self.when(op, *[s if slot.many else next(iter(s), None) for s, slot in given])
+
+
+TUNED: dict[str, list[Tuned]] = {}
+
+
+def tuned_kernel(
+    op_type: str, when: Callable[..., bool] | None = None, dtype: str = "float32"
+) -> Callable[[Kernel], Kernel]:
+    """Register a kernel that is written like `run` and gives the same results.
+
+    It is used if every float input has this dtype and `when`, written like `infer`, agrees.
+    """
+
+    def register(kernel: Kernel) -> Kernel:
+        TUNED.setdefault(op_type, []).append(Tuned(kernel, when, np.dtype(dtype)))
+        slots_with_data_read.cache_clear()
+        return kernel
+
+    return register
+
+
+def optimizing() -> bool:
+    """False under REFLUID_OPTIMIZE=0: no passes, no tuned kernels."""
+    return os.environ.get("REFLUID_OPTIMIZE") != "0"
+
+
+def _candidates(op: type[Op]) -> list[Tuned]:
+    # `mul_grad` and its like are their operator's backward kernel under Fluid's name.
+    return TUNED.get(f"{op.backward_for.type}_backward" if op.backward_for else op.type, [])
+
+
+def choose_kernel(op: Op, inputs: Specs, optimize: bool) -> Callable[..., Any]:
+    """The first tuned kernel that covers these inputs, else the specification."""
+    for candidate in _candidates(type(op)) if optimize else ():
+        if candidate.covers(op, inputs):
+            return candidate.kernel
+    return type(op).run
+
+
+@cache
+def slots_with_data_read(op: type[Op]) -> frozenset[str]:
+    """The inputs whose buffers must be alive when the operator runs, whichever kernel it uses."""
+    kernels = [op.run, *(candidate.kernel for candidate in _candidates(op))]
+    read = {a.slot for kernel in kernels for a in arguments(op, kernel) if a.part != "spec"}
+    return frozenset(s for s, slot in op.inputs.items() if s in read or slot.attribute)

@@ -1,0 +1,115 @@
+"""Differentiating a graph: by rules for plain nodes, and by a second loop for a loop."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from refluid.autodiff.dataflow import Symbol
+from refluid.autodiff.rules import pull_back
+from refluid.autodiff.walk import walk_backward
+from refluid.ops import add_values, apply
+from refluid.ops.tracing import current_tracer, tracing
+from refluid.runtime.graph import Graph, Node
+from refluid.runtime.loop import Body, loop
+
+
+@dataclass
+class Differentiator:
+    """Adds gradient nodes to the graph that is being traced."""
+
+    stopped: Collection[str]  # variables inside loops that pass no gradient
+    final: bool  # whether the gradients will not themselves be differentiated
+
+    def gradients(
+        self, nodes: Sequence[Node], seeds: Iterable[tuple[Symbol, Any]], wanted: Iterable[Symbol]
+    ) -> dict[Symbol, Any]:
+        return walk_backward(nodes, seeds, set(wanted), self._pull, add_values, self._blocked)
+
+    def _blocked(self, symbol: Symbol) -> bool:
+        return not symbol.differentiable or symbol.name in self.stopped
+
+    def _pull(
+        self, node: Node, arrived: dict[Symbol, Any], needy: set[Symbol]
+    ) -> Iterator[tuple[Symbol, Any]]:
+        if isinstance(node.op, loop):
+            yield from self._pull_loop(node, node.op, arrived, needy)
+            return
+        slots = [slot for slot in node.op.sources if needy.intersection(node.inputs.get(slot, ()))]
+        given = {slot: [arrived.get(s) for s in node.outputs[slot]] for slot in node.op.results}
+        values = node.outputs | node.inputs
+        for slot, parts in pull_back(node.op, values, given, slots, self.final):
+            for symbol, part in zip(node.inputs[slot], parts):
+                if part is not None and symbol in needy:
+                    yield symbol, part
+
+    def _pull_loop(
+        self, node: Node, op: loop, arrived: dict[Symbol, Any], needy: set[Symbol]
+    ) -> Iterator[tuple[Symbol, Any]]:
+        body = op.body
+        outer = dict(zip(body.parameters, [s for slot in op.inputs for s in node.inputs[slot]]))
+        next_carried, listed, summed = body.results
+        back, inputs = (
+            Body(Graph(origin=node.origin)),
+            {"Carried": [], "Scanned": [], "Captured": []},
+        )
+        seeds: list[tuple[Symbol, Symbol]] = []
+
+        def receive(slot: str, parameters: list[Symbol], result: Symbol, gradient: Any) -> None:
+            parameters.append(Symbol())
+            inputs[slot].append(gradient)
+            seeds.append((result, parameters[-1]))
+
+        carried = []
+        for parameter, result, final in zip(body.carried, next_carried, node.outputs["Final"]):
+            if not self._blocked(parameter):
+                carried.append(parameter)
+                receive("Carried", back.carried, result, arrived.get(final) or apply("or_zeros"))
+        for slot, parameters, results, outputs in (
+            ("Scanned", back.scanned, listed, node.outputs["Listed"]),
+            ("Captured", back.captured, summed, node.outputs["Summed"]),
+        ):
+            for result, output in zip(results, outputs):
+                if output in arrived:
+                    receive(slot, parameters, result, arrived[output])
+
+        wanted = carried + [p for p in body.scanned + body.captured if outer[p] in needy]
+        with tracing(back.graph):
+            dense = [(result, apply("or_zeros", X=seed, Like=result)) for result, seed in seeds]
+            found = self.gradients(body.graph.nodes, dense, wanted)
+            scanned = [parameter for parameter in body.scanned if parameter in found]
+            captured = [parameter for parameter in body.captured if parameter in found]
+            back.set_results(
+                [found.get(parameter) or apply("or_zeros") for parameter in carried],
+                [found[parameter] for parameter in scanned],
+                [found[parameter] for parameter in captured],
+            )
+        _pass_forward_values(node, body, outer, back, inputs)
+
+        inputs["Steps"] = node.outputs["Count"]
+        backward = op.but(body=back, reverse=not op.reverse)
+        outputs = current_tracer().trace(backward, inputs, {}, None)
+        gradients = outputs["Final"] + outputs["Listed"] + outputs["Summed"]
+        for parameter, gradient in zip(carried + scanned + captured, gradients):
+            if outer[parameter] in needy:
+                yield outer[parameter], apply("or_zeros", X=gradient, Like=outer[parameter])
+
+
+def _pass_forward_values(
+    node: Node, body: Body, outer: dict[Symbol, Symbol], back: Body, inputs: dict[str, list[Any]]
+) -> None:
+    """Give the backward body what it reads of the forward one, which lists what it must."""
+    own, captured, scanned = set(back.parameters), set(body.captured), set(body.scanned)
+    next_carried, listed, summed = body.results
+    for symbol in back.graph.parameters:
+        if symbol in captured:
+            back.captured.append(symbol)
+            inputs["Captured"].append(outer[symbol])
+        elif symbol not in own:
+            if symbol not in scanned:
+                listed.append(symbol)
+                node.outputs["Listed"].append(Symbol())
+            back.scanned.append(symbol)
+            inputs["Scanned"].append(
+                outer[symbol] if symbol in scanned else node.outputs["Listed"][-1]
+            )
+    body.set_results(next_carried, listed, summed)

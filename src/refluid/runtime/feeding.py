@@ -1,0 +1,44 @@
+"""Checking what users feed, and giving it to the engine without a copy where possible."""
+
+from typing import Any
+
+import numpy as np
+
+from refluid.ir import EnforceNotMet, VarDesc, VarType, to_dtype
+from refluid.ops import shapes_fit
+from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Tensor, dense
+
+
+def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
+    """An array, a list or a container as a Tensor that agrees with its variable."""
+    if not isinstance(name, str):
+        raise TypeError(f"the keys of a feed are variables' names, not {type(name).__name__}s")
+    try:
+        tensor = _as_tensor(value, var)
+    except (EnforceNotMet, ValueError) as error:
+        raise EnforceNotMet(f"the feed {name!r}: {error}") from None
+    if tensor is None:
+        raise EnforceNotMet(f"the feed {name!r} is an empty LoDTensor; call its set() first")
+    spec = tensor.spec
+    if var and var.need_check_feed and spec.kind == VarType.LOD_TENSOR:
+        if spec.dtype != var.dtype:
+            raise ValueError(
+                f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
+                f"convert it with .astype({var.dtype.name!r})"
+            )
+        if not shapes_fit(spec.shape, var.shape):
+            raise ValueError(
+                f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
+                f"{list(var.shape)}; reshape it, or declare -1 where a size varies"
+            )
+    return tensor
+
+
+def _as_tensor(value: Any, var: VarDesc | None) -> Tensor | None:
+    if isinstance(value, np.ndarray):
+        return dense(np.ascontiguousarray(value, to_dtype(value.dtype)))
+    if isinstance(value, LoDTensor | SelectedRows | LoDTensorArray):
+        return value.read()
+    if not isinstance(value, list | tuple | int | float | np.generic):
+        raise TypeError(f"feed an array or a LoDTensor, not a {type(value).__name__}")
+    return _as_tensor(np.array(value, var.dtype if var else None), var)

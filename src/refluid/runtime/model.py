@@ -1,0 +1,76 @@
+"""A saved inference model, loaded: its program, its inputs and outputs, and its parameters."""
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from refluid.formats.folder import Snapshot, load_files
+from refluid.formats.limits import MAX_PROGRAM_BYTES
+from refluid.formats.program import parse_program
+from refluid.formats.variables import read_combined, read_variables, stored_variables
+from refluid.ir import OpDesc, ProgramDesc
+from refluid.runtime.verification import verify_model
+from refluid.values import Scope, Tensor
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """All of it has been read and checked, and no scope has been touched."""
+
+    program: ProgramDesc
+    parameters: dict[str, Tensor]
+
+    @classmethod
+    def from_files(cls, program_file: Path, params_file: Path | None) -> "SavedModel":
+        """Without a combined `params_file`, each parameter is in a file beside the program."""
+
+        def read(snapshot: Snapshot) -> SavedModel:
+            with snapshot.open(program_file.parent, program_file.name) as file:
+                program = _read_program(file, str(program_file))
+            folder, combined = (
+                (params_file or program_file).parent,
+                params_file and params_file.name,
+            )
+            variables = stored_variables(program)
+            return cls(program, read_variables(snapshot, folder, variables, combined))
+
+        return load_files(read)
+
+    @classmethod
+    def from_bytes(cls, program_bytes: bytes, params_bytes: bytes) -> "SavedModel":
+        """From the contents of a program file and a combined parameter file."""
+        program = _read_program(io.BytesIO(program_bytes), "the program buffer")
+        params = io.BytesIO(params_bytes)
+        return cls(
+            program, read_combined(params, "the parameter buffer", stored_variables(program))
+        )
+
+    @property
+    def feeds(self) -> list[str]:
+        """The names of the inputs, in order."""
+        return [op.outputs["Out"][0] for op in self._by_column("feed")]
+
+    @property
+    def fetches(self) -> list[str]:
+        """The names of the outputs, in order."""
+        return [op.inputs["X"][0] for op in self._by_column("fetch")]
+
+    def _by_column(self, op_type: str) -> list[OpDesc]:
+        ops = [op for op in self.program.blocks[0].ops if op.type == op_type]
+        return sorted(ops, key=lambda op: op.attrs["col"])
+
+
+def store(tensors: Mapping[str, Tensor], scope: Scope) -> None:
+    """Put values where a run would find them."""
+    for name, tensor in tensors.items():
+        (scope.find_var(name) or scope.var(name)).write(tensor)
+
+
+def _read_program(file: IO[bytes], source: str) -> ProgramDesc:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    program = parse_program(file.read(min(size, MAX_PROGRAM_BYTES + 1)), source)
+    verify_model(program, source)
+    return program

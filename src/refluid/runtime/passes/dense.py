@@ -1,0 +1,22 @@
+"""Fusing a fully connected layer into one `fc`."""
+
+from typing import Any
+
+from refluid.autodiff.dataflow import Symbol
+from refluid.ops import apply
+from refluid.runtime.rewriting import match, rewrite, stored_shape
+
+
+@rewrite(match("elementwise_add", "add", X=match("mul", "mul", X="x", Y="w"), Y="b"))
+def fuse_bias(add: Any, mul: Any, x: Symbol, w: Symbol, b: Symbol) -> Symbol | None:
+    is_layer = len(stored_shape(w)) == 2 and stored_shape(b) == stored_shape(w)[1:]
+    if is_layer and add.axis in (-1, mul.x_num_col_dims):
+        return apply("fc", Input=x, W=w, Bias=b, in_num_col_dims=mul.x_num_col_dims)
+    return None
+
+
+@rewrite(match("relu tanh sigmoid", "act", X=match("fc", "fc", Input="x", W="w", Bias="b")))
+def fuse_activation(act: Any, fc: Any, x: Symbol, w: Symbol, b: Symbol | None) -> Symbol | None:
+    if fc.activation_type:
+        return None
+    return apply("fc", Input=x, W=w, Bias=b, **fc.attrs | {"activation_type": act.type})

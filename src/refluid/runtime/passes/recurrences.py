@@ -1,0 +1,50 @@
+"""Fuse a projection into its recurrence, and recurrences over one input into their concatenation."""
+
+from typing import Any
+
+from refluid.ops import apply
+from refluid.runtime.rewriting import match, rewrite, stored_shape
+
+_WEIGHTS = ("Projection", "Shift", "Weight", "Bias")
+
+
+@rewrite(match("gru lstm", "cell", Input=match("mul", "mul", X="x", Y="p"), Weight="w", Bias="b"))
+def fuse_product(cell: Any, mul: Any, x: Any, p: Any, w: Any, b: Any) -> Any:
+    if mul.x_num_col_dims == 1 and len(stored_shape(p)) == 2:
+        return _projected(cell, X=x, Projection=p, Weight=w, Bias=b)
+
+
+@rewrite(
+    match(
+        "gru lstm",
+        "cell",
+        Input=match("fc", "fc", Input="x", W="p", Bias="s"),
+        Weight="w",
+        Bias="b",
+    )
+)
+def fuse_fc(cell: Any, fc: Any, x: Any, p: Any, s: Any, w: Any, b: Any) -> Any:
+    if fc.in_num_col_dims == 1 and not fc.activation_type and not fc.padding_weights:
+        return _projected(cell, X=x, Projection=p, Shift=s, Weight=w, Bias=b)
+
+
+def _projected(cell: Any, **inputs: Any) -> Any:
+    attrs = {name: value for name, value in cell.attrs.items() if name != "is_reverse"}
+    return apply(f"projected_{cell.type}", **inputs, **attrs, backwards=[cell.is_reverse])
+
+
+def _side(name: str) -> Any:
+    weights = {slot: f"{name}_{slot}" for slot in _WEIGHTS}
+    return match("projected_gru projected_lstm", name, X="x", **weights)
+
+
+@rewrite(match("concat", "concat", X=[_side("left"), _side("right")]))
+def fuse_both_directions(concat: Any, x: Any, left: Any, right: Any, **weights: Any) -> Any:
+    pairs = {slot: (weights[f"left_{slot}"], weights[f"right_{slot}"]) for slot in _WEIGHTS}
+    both = {"backwards": left.backwards + right.backwards}
+    alike = left.attrs | both == right.attrs | both and all(
+        bool(a) == bool(b) for a, b in pairs.values()
+    )
+    if concat.axis in (1, -1) and alike:
+        joined = {slot: a + b or None for slot, (a, b) in pairs.items()}
+        return apply(left.type, X=x, **joined, **left.attrs | both)

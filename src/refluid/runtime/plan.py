@@ -1,0 +1,152 @@
+"""A program compiled for some feeds and fetches, and the cache that compiles each only once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from refluid.autodiff.dataflow import Dataflow, Symbol
+from refluid.ir import EnforceNotMet, ProgramDesc, VarType
+from refluid.ops import Context
+from refluid.ops.tuning import optimizing
+from refluid.runtime import passes  # noqa: F401
+from refluid.runtime.graph import Graph
+from refluid.runtime.loop import loop
+from refluid.runtime.lowering import lower
+from refluid.runtime.pruning import drop_dead, skip_copies
+from refluid.runtime.rewriting import Rewriter
+from refluid.runtime.routine import Routine
+from refluid.runtime.step import UNSET, WIDTH, tensor_at
+from refluid.runtime.updates import protect_from_updates
+from refluid.values import SparseRows, Tensor, TensorArray
+
+
+class Plan:
+    """Depends on no batch's size or LoD and holds no parameter's value."""
+
+    def __init__(
+        self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], optimize: bool
+    ) -> None:
+        flow = Dataflow(program, program.blocks[0])
+        graph = lower(flow, optimize, fetches)
+        changed = [*flow.written.values(), *map(flow.read, feeds)]
+        stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}
+        graph.results = [*map(flow.read, fetches), *stored.values()]
+        improve(graph, optimize)
+        parameters = graph.parameters
+        given = {symbol for name, symbol in flow.entering.items() if name in feeds}
+        replaced = {flow.entering.get(name) for name in stored}
+        protect_from_updates(graph, replaced.intersection(parameters) - given)  # type: ignore[arg-type]
+        _bind_loops(graph, optimize)
+
+        self.graph, self.fetches = graph, fetches
+        self._routine = Routine(graph, parameters, optimize)
+        places = dict(zip(parameters, self._routine.parameters))
+        self._fed = [(s.name, place) for s, place in places.items() if s in given]
+        self._found = [(s, place) for s, place in places.items() if s not in given]
+        self._fetched = self._routine.results[: len(fetches)]
+        self._stored = list(zip(stored, self._routine.results[len(fetches) :]))
+
+    def run(self, feeds: Mapping[str, Tensor], context: Context) -> list[Tensor | None]:
+        """The fetched values, in arrays that nothing else holds."""
+        frame, find_var = self._routine.new_frame(context), context.scope.find_var
+        for name, place in self._fed:
+            frame[place : place + WIDTH] = feeds[name]
+        before = {}
+        for symbol, place in self._found:
+            variable = find_var(symbol.name)
+            try:
+                tensor = (variable and variable.read()) or _unwritten(symbol)
+            except EnforceNotMet as error:
+                raise EnforceNotMet(f"the variable {symbol.name!r}: {error}") from None
+            frame[place : place + WIDTH] = tensor
+            before[symbol.name] = tensor[0]
+        taken = {id(_memory(frame[place])) for place in self._routine.parameters}
+
+        try:
+            with np.errstate(all="ignore"):
+                self._routine.run(frame)
+        except BaseException:
+            self._forget_caches(context)
+            raise
+
+        for name, place in self._stored:
+            if (tensor := tensor_at(frame, place)) and tensor.data is not None:
+                if tensor.data is not before.get(name):
+                    tensor = _exclusive(tensor, taken)
+                (find_var(name) or context.scope.var(name)).write(tensor)
+        fetched = [tensor_at(frame, place) for place in self._fetched]
+        return [tensor and _exclusive(tensor, taken) for tensor in fetched]
+
+    def _forget_caches(self, context: Context) -> None:
+        """A run that was cut short may have updated some tensors in place."""
+        for name, _ in self._stored:
+            if (variable := context.scope.find_var(name)) and (tensor := variable.read()):
+                variable.write(tensor)
+
+
+def improve(graph: Graph, optimize: bool) -> None:
+    """Run the passes, on loops' bodies too."""
+    drop_dead(graph)
+    if optimize:
+        _rewrite(graph)
+        drop_dead(graph)
+
+
+def _rewrite(graph: Graph) -> None:
+    for node in graph.nodes:
+        if isinstance(node.op, loop):
+            _rewrite(node.op.body.graph)
+    skip_copies(graph)
+    drop_dead(graph)
+    Rewriter(graph)
+
+
+def _bind_loops(graph: Graph, optimize: bool) -> None:
+    for node in graph.nodes:
+        if isinstance(node.op, loop):
+            body = node.op.body
+            protect_from_updates(body.graph)
+            _bind_loops(body.graph, optimize)
+            body.routine = Routine(body.graph, body.parameters, optimize)
+
+
+def _unwritten(symbol: Symbol) -> Any:
+    """An array starts out empty. Anything else is an error once an operator reads it."""
+    is_array = symbol.var and symbol.var.kind == VarType.LOD_TENSOR_ARRAY
+    return TensorArray().tensor() if is_array else UNSET
+
+
+def _memory(data: Any) -> Any:
+    base = getattr(data, "base", None)
+    return data if base is None else base
+
+
+def _exclusive(tensor: Tensor, taken: set[int]) -> Tensor:
+    """The tensor in memory of its own: copied if it shares any with an input or other result."""
+    data = tensor.data
+    if isinstance(data, np.ndarray):
+        memory, flags = id(_memory(data)), data.flags
+        if memory in taken or not (flags.c_contiguous and flags.writeable):
+            return Tensor(data.copy(), tensor.spec)
+        taken.add(memory)
+    elif isinstance(data, SparseRows):
+        return SparseRows(data.rows.copy(), data.values.copy(), data.height).tensor()
+    elif isinstance(data, TensorArray):
+        return TensorArray(item and _exclusive(item, taken) for item in data.tolist()).tensor()
+    return tensor
+
+
+_PLANS: WeakKeyDictionary[ProgramDesc, tuple[int, dict[Any, Plan]]] = WeakKeyDictionary()
+
+
+def plan_for(program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...]) -> Plan:
+    """The plan for a program as it now stands, compiled at the first request."""
+    revision, plans = _PLANS.get(program) or (-1, {})
+    if revision != program.revision:
+        _, plans = _PLANS[program] = program.revision, {}
+    key = feeds, fetches, optimizing()
+    if key not in plans:
+        plans[key] = Plan(program, *key)
+    return plans[key]

@@ -1,0 +1,67 @@
+"""Checks a program that came from a file, so that damage shows when it is loaded."""
+
+from refluid.autodiff.dataflow import EMPTY, is_structural
+from refluid.formats.damage import DamagedFile
+from refluid.ir import BlockDesc, EnforceNotMet, OpDesc, ProgramDesc, need
+from refluid.ops import REGISTRY
+from refluid.ops.definition import UnknownOperator
+
+# A model is data. These would let it touch the user's files, or call the user's functions.
+_FORBIDDEN = {"save", "save_combine", "load", "load_combine", "py_func"}
+_STRUCTURE = {  # the slots and attributes that the planner relies on
+    "feed": ("Out", "col"),
+    "fetch": ("X", "col"),
+    "while": ("Condition", "sub_block"),
+    "conditional_block": ("Cond", "sub_block"),
+    "recurrent": ("inputs", "initial_states", "ex_states", "states", "sub_block"),
+}
+
+
+def verify_model(program: ProgramDesc, source: str) -> None:
+    """Raise unless every operator is a harmless one of ours, with its slots and variables."""
+    types = {op.type for block in program.blocks for op in block.ops}
+    if forbidden := sorted(types & _FORBIDDEN):
+        raise DamagedFile(
+            f"{source} is refused: it has the operators {forbidden}, and an inference model may "
+            "neither touch files nor call Python. Save it again without them"
+        )
+    if unknown := sorted(t for t in types if t not in REGISTRY and not is_structural(t)):
+        raise UnknownOperator(
+            f"{source} has operators that are not registered: {unknown!r:.600}.\n"
+            "Either refluid does not have them yet, or the file is damaged."
+        )
+    for block in program.blocks:
+        for op in block.ops:
+            try:
+                _verify_slots(op)
+                _verify_variables(program, block, op)
+            except EnforceNotMet as error:
+                raise DamagedFile(
+                    f"{source}: in the operator {op.type!r} of block {block.idx}, {error}.\n"
+                    "The file is damaged, or a later Paddle saved it; copy or save it again."
+                ) from None
+
+
+def _verify_slots(op: OpDesc) -> None:
+    if op.type not in REGISTRY:
+        given = {**op.attrs, **op.inputs, **op.outputs}
+        for name in _STRUCTURE.get(op.type, ()):
+            need(name in given, f"{name} is not given")
+        if op.type in ("feed", "fetch"):
+            names = op.outputs.get("Out", ()) if op.type == "feed" else op.inputs.get("X", ())
+            need(len(names) == 1 and isinstance(given["col"], int), "one variable needs one col")
+        return
+    declared = REGISTRY[op.type](op.attrs)
+    for name, variables in op.inputs.items():
+        need(name in declared.inputs or not variables, f"there is no input {name!r}")
+    for name, slot in declared.inputs.items():
+        count = len(op.inputs.get(name, ()))
+        need(count or slot.optional or name in declared.extends, f"the input {name} is not given")
+        need(count < 2 or slot.many, f"{name} takes one variable, not {count}")
+
+
+def _verify_variables(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> None:
+    if op.sub_block is None:  # Fluid's loops may list variables that pruning has removed
+        for name in op.input_names + op.output_names:
+            declared = name == EMPTY or program.find_var(block, name)
+            need(declared, f"the variable {name!r} is not declared")
