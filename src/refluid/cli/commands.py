@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -87,3 +88,28 @@ def deactivate() -> None:
     with _reporting_os_errors():
         was_active = activation.deactivate()
     print("refluid is deactivated." if was_active else "refluid was not activated here.")
+
+
+@app.command(epilog="Example: refluid demo wherearethespaces --out my_model")
+def demo(
+    sentence: Annotated[
+        str | None, typer.Argument(help="Text to cut into words.", show_default=False)
+    ] = None,
+    out: Annotated[Path, typer.Option(help="The folder to save the model in.")] = Path(
+        "demo_model"
+    ),
+) -> None:
+    """Train, save and serve a tagger that puts the spaces back into English. No download."""
+    from refluid.cli.demo import EXAMPLE, run_demo
+
+    with _reporting_os_errors():
+        out.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the training
+        run_demo(EXAMPLE if sentence is None else sentence, out)
+
+
+@app.command(epilog="Example, in a Dockerfile: RUN pip install refluid && refluid warmup")
+def warmup() -> None:
+    """Compile the tuned kernels for this processor, so that no later run has to wait for that."""
+    from refluid.kernels import warm_up
+
+    print(f"{warm_up()} kernels are compiled and cached.")

@@ -31,16 +31,17 @@ _IMPOSTORS = [  # how a file starts, what it is then, and the remedy
 ]
 
 
-class DamagedFile(EnforceNotMet, ValueError):
+# Fluid's loaders raise different classes for one fault, so each of these is all of them.
+class DamagedFile(EnforceNotMet, ValueError, RuntimeError):
     """A file cannot be read as what it should be."""
 
 
-class MissingFile(EnforceNotMet, FileNotFoundError):
-    """A file is not there. Fluid raises either base class, depending on who looks."""
+class MissingFile(EnforceNotMet, FileNotFoundError, ValueError):
+    """A file or its folder is not there."""
 
 
 class Mismatch(EnforceNotMet, RuntimeError, AssertionError):
-    """Saved values do not fit the program. Fluid's loaders each raise one of the base classes."""
+    """Saved values do not fit the program."""
 
 
 def explain(source: str, expected: str, head: bytes, cause: object) -> str:
