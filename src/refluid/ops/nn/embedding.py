@@ -1,0 +1,64 @@
+"""Looking up rows of a table by their ids."""
+
+import numpy as np
+
+from refluid.ir import Long
+from refluid.ops import Op, floats, ints, need
+from refluid.values import Array, SparseRows, Spec, Tensor
+
+
+class lookup_table_v2(Op):
+    """Row `Ids[...]` of W for every id, with the ids' LoD. `padding_idx` gives zeros."""
+
+    inputs = {"W": floats, "Ids": ints}
+    outputs = {"Out": floats}
+    linear = "jointly"
+    is_sparse: bool = False
+    is_distributed: bool = False
+    padding_idx: Long = Long(-1)
+
+    def leading(self, ids: Spec) -> tuple[int, ...]:
+        """The axes of Ids that Out keeps."""
+        return ids.shape
+
+    def infer(self, w: Spec, ids: Spec) -> Spec:
+        need(w.ndim == 2, f"W must be a matrix, but has rank {w.ndim}")
+        return w.but((*self.leading(ids), w.shape[1]), lod=ids.lod)
+
+    def is_padding(self, rows: Array) -> Array | None:
+        return None if self.padding_idx == -1 else rows == self.padding_idx
+
+    def run(self, w: Array, ids: Array, out_spec: Spec) -> Array:
+        rows = ids.reshape(-1)
+        padding = self.is_padding(rows)
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(w):
+            outside = (rows < 0) | (rows >= len(w))
+            wrong = rows[outside if padding is None else outside & ~padding]
+            need(
+                not len(wrong),
+                f"Ids holds {wrong[:1].sum()}, but the table has {len(w)} rows; "
+                f"ids must be from 0 to {len(w) - 1}",
+            )
+        out = w.take(rows, 0, mode="clip")
+        if padding is not None:
+            out[padding] = 0
+        return out.reshape(out_spec.shape)
+
+    def backward(self, w_spec: Spec, ids: Array, d_out: Array) -> Array | Tensor:
+        rows, values = ids.astype(np.int64).reshape(-1), d_out.reshape(ids.size, w_spec.shape[1])
+        if (padding := self.is_padding(rows)) is not None:
+            rows, values = rows[~padding], values[~padding]
+        gradient = SparseRows(rows, values, w_spec.shape[0])
+        return gradient.tensor() if self.is_sparse else gradient.to_dense()
+
+
+class lookup_table(lookup_table_v2):
+    """The older form, whose ids end in an axis of size one that Out drops."""
+
+    def leading(self, ids: Spec) -> tuple[int, ...]:
+        need(
+            ids.shape[-1] in (1, -1),
+            f"the last axis of Ids has size {ids.shape[-1]}, but must have size 1; "
+            "fluid.embedding takes ids of any shape",
+        )
+        return ids.shape[:-1]
