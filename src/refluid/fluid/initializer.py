@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from refluid.ir import to_dtype
+from refluid.ops.tensor.fill import assign_value
 
 
 class Initializer:
@@ -125,10 +126,7 @@ class NumpyArrayInitializer(Initializer):
         self._value = value
 
     def __call__(self, var: Any, block: Any) -> Any:
-        dtype = to_dtype(var.dtype)
-        field = "fp32_values" if dtype.kind == "f" else f"{dtype.name}_values"
-        attrs = {"shape": list(self._value.shape), "dtype": dtype}
-        attrs[field] = self._value.astype(dtype).ravel().tolist()
+        attrs = assign_value.attrs_for(self._value.astype(to_dtype(var.dtype)))
         return block.append_op("assign_value", None, {"Out": var}, attrs, stop_gradient=True)
 
 

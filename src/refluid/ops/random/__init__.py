@@ -1,1 +1,3 @@
 """Operators that draw random numbers."""
+
+from refluid.ops.random import fill
