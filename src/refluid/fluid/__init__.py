@@ -8,6 +8,7 @@ from refluid.fluid import (
     executor,
     framework,
     initializer,
+    input,
     io,
     layer_helper,
     layers,
@@ -41,6 +42,7 @@ from refluid.fluid.framework import (
     name_scope,
     program_guard,
 )
+from refluid.fluid.input import embedding
 from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from refluid.fluid.param_attr import ParamAttr

@@ -6,3 +6,5 @@ from refluid.fluid.layers.files import *
 from refluid.fluid.layers.inputs import *
 from refluid.fluid.layers.recurrent import *
 from refluid.fluid.layers.tagging import *
+from refluid.fluid.layers.channels import *
+from refluid.fluid.layers.lookup import *
