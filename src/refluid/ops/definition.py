@@ -158,8 +158,8 @@ def arguments(op: type[Op], method: Callable[..., Any]) -> tuple[Argument, ...]:
 
     def decode(parameter: inspect.Parameter) -> Argument:
         name, _, part = parameter.name.rpartition("_")
-        if parameter.name in slots:
-            name, part = parameter.name, "data"
+        if parameter.name.rstrip("_") in slots:  # `in_`, for a keyword
+            name, part = parameter.name.rstrip("_"), "data"
         elif name not in slots or part not in ("spec", "tensor"):
             raise TypeError(f"{op.type} has no slot for the parameter {parameter.name!r}")
         return Argument(slots[name], part, parameter.default is not parameter.empty)

@@ -19,7 +19,7 @@ from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import UNSET, WIDTH, tensor_at
 from refluid.runtime.updates import protect_from_updates
-from refluid.values import SparseRows, Tensor, TensorArray
+from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
 
 class Plan:
@@ -115,7 +115,7 @@ def _bind_loops(graph: Graph, optimize: bool) -> None:
 def _unwritten(symbol: Symbol) -> Any:
     """An array starts out empty. Anything else is an error once an operator reads it."""
     is_array = symbol.var and symbol.var.kind == VarType.LOD_TENSOR_ARRAY
-    return TensorArray().tensor() if is_array else UNSET
+    return Tensor(TensorArray(), Spec.declared(symbol.var)) if symbol.var and is_array else UNSET
 
 
 def _memory(data: Any) -> Any:

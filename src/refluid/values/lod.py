@@ -114,3 +114,18 @@ def _level(offsets: Any) -> Level:
         "a LoD is a list of lists of integers, such as [[0, 2, 5]]",
     )
     return Level(array)
+
+
+def select_items(lod: LoD, items: Indices) -> tuple[Indices, LoD]:
+    """The rows and the LoD of some outermost sequences. Without a LoD, each row is an item."""
+    levels = []
+    for level in lod:
+        chosen, items = level.select(items)
+        levels.append(chosen)
+    return items, tuple(levels)
+
+
+def concatenate_lods(lods: Iterable[LoD]) -> LoD:
+    """The LoD of several batches, one after another."""
+    joined = (np.concatenate([level.lengths for level in levels]) for levels in zip(*lods))
+    return tuple(map(Level.from_lengths, joined))

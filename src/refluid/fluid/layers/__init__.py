@@ -1,10 +1,10 @@
 """Functions that add operators to the default program, or run them in imperative mode."""
 
+from refluid.fluid.layers.channels import *
 from refluid.fluid.layers.dense import *
 from refluid.fluid.layers.elementwise import *
 from refluid.fluid.layers.files import *
 from refluid.fluid.layers.inputs import *
+from refluid.fluid.layers.lookup import *
 from refluid.fluid.layers.recurrent import *
 from refluid.fluid.layers.tagging import *
-from refluid.fluid.layers.channels import *
-from refluid.fluid.layers.lookup import *
