@@ -2,12 +2,26 @@
 
 from types import SimpleNamespace
 
-from refluid.ir import Role
+from refluid.fluid.framework.descs import AttrType
+from refluid.fluid.framework.descs import BlockDescView as BlockDesc
+from refluid.fluid.framework.descs import OpDescView as OpDesc
+from refluid.fluid.framework.descs import ProgramDescView as ProgramDesc
+from refluid.fluid.framework.descs import VarDescView as VarDesc
+from refluid.fluid.framework.varbase import VarBase
+from refluid.fluid.places import get_cuda_device_count, is_compiled_with_cuda
+from refluid.ir import EnforceNotMet, EOFException, Role
 from refluid.ops import GRAD
 from refluid.values import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
     LoDTensor,
+    LoDTensorArray,
+    Place,
     Scope,
+    SelectedRows,
 )
+from refluid.values import ScopeVariable as Variable
 
 Tensor, _Scope = LoDTensor, Scope
 

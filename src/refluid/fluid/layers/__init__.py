@@ -1,6 +1,7 @@
 """Functions that add operators to the default program, or run them in imperative mode."""
 
 from refluid.fluid.layers.channels import *
+from refluid.fluid.layers.control_flow import *
 from refluid.fluid.layers.dense import *
 from refluid.fluid.layers.elementwise import *
 from refluid.fluid.layers.files import *

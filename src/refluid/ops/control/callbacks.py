@@ -92,7 +92,7 @@ class py_func(Op):
         self, x_tensor: list[Tensor], out_tensor: list[Tensor], d_out: list[Array]
     ) -> list[Array]:
         given = [t for i, t in enumerate(x_tensor + out_tensor) if i not in self.skipped]
-        returned = _call(self.backward_callable_id, given + [*map(dense, d_out)], len(x_tensor))
+        returned = _call(self.backward_callable_id, [*given, *map(dense, d_out)], len(x_tensor))
         return [
             np.zeros_like(x) if d_x is None else np.array(d_x, x.dtype).reshape(x.shape)
             for d_x, (x, _, _) in zip(returned, x_tensor)
