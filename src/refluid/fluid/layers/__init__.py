@@ -9,3 +9,7 @@ from refluid.fluid.layers.inputs import *
 from refluid.fluid.layers.lookup import *
 from refluid.fluid.layers.recurrent import *
 from refluid.fluid.layers.tagging import *
+from refluid.fluid.layers.creation import *
+from refluid.fluid.layers.sampling import *
+from refluid.fluid.layers.shaping import *
+from refluid.fluid.layers.slicing import *

@@ -31,6 +31,11 @@ class Entropy:
         """For each bound, an integer from 0 up to it."""
         return self._generator.integers(bounds)
 
+    def at_least(self, count: int, threshold: float) -> Array:
+        """Whether each of `count` uniform numbers reaches a threshold. Needs no floats."""
+        words = self._generator.bit_generator.random_raw((count + 1) // 2).view(np.uint32)
+        return words[:count] >= round(threshold * 2**32)
+
 
 class Lehmer:
     """The sequence `x = 48271 x mod (2**31 - 1)`, turned into numbers as GNU C++ does it."""
@@ -59,6 +64,10 @@ class Lehmer:
         values = (self.raw(count) - 1).astype(np.float32)
         values /= SPAN
         return np.minimum(values, 1 - 2**-24, out=values)
+
+    def at_least(self, count: int, threshold: float) -> Array:
+        """Whether each of `count` uniform numbers reaches a threshold."""
+        return self.uniform(count) >= threshold
 
     def normal(self, count: int, dtype: Any = np.float32) -> Array:
         """Marsaglia's polar method: a point inside the unit circle gives two values."""

@@ -1,3 +1,3 @@
 """Making, reshaping, cutting and joining tensors."""
 
-from refluid.ops.tensor import cast, expand, fill
+from refluid.ops.tensor import cast, expand, fill, join, permute, reshape, slices

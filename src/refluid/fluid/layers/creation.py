@@ -1,0 +1,127 @@
+"""Making tensors and variables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refluid.fluid.framework import Variable
+from refluid.fluid.initializer import Constant, Initializer
+from refluid.fluid.layer_helper import LayerHelper
+from refluid.fluid.param_attr import ParamAttr
+from refluid.ir import to_dtype
+from refluid.ops import apply
+from refluid.ops.tensor.fill import assign_value
+
+__all__ = [
+    "assign",
+    "cast",
+    "create_global_var",
+    "create_parameter",
+    "create_tensor",
+    "fill_constant",
+    "fill_constant_batch_size_like",
+    "ones",
+    "zeros",
+]
+
+Shape = Sequence[int | Variable] | Variable
+
+
+def frozen(variable: Variable, stop_gradient: bool = True) -> Variable:
+    """The variable, marked to pass no gradient."""
+    variable.stop_gradient = stop_gradient
+    return variable
+
+
+def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False) -> Variable:
+    """A variable that holds nothing until an operator writes it."""
+    layer = LayerHelper("create_tensor", name=name)
+    return layer.create_variable(name=layer.name, dtype=dtype, persistable=persistable)
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: Any,
+    name: str | None = None,
+    attr: ParamAttr | None = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Variable:
+    """A trainable variable. `name` counts only without `attr`."""
+    layer = LayerHelper("create_parameter", name=name)
+    attr = ParamAttr(name=name) if attr is None else attr
+    return layer.create_parameter(attr, shape, dtype, is_bias, default_initializer)
+
+
+def create_global_var(
+    shape: Sequence[int],
+    value: float,
+    dtype: Any,
+    persistable: bool = False,
+    force_cpu: bool = False,
+    name: str | None = None,
+) -> Variable:
+    """A variable of the global block, which the startup program fills with `value`."""
+    layer = LayerHelper("global_var", name=name)
+    variable = layer.create_global_variable(
+        dtype=dtype, shape=shape, persistable=persistable, name=name, stop_gradient=True
+    )
+    layer.set_variable_initializer(variable, Constant(float(value)))
+    return variable
+
+
+def assign(input: Variable | np.ndarray, output: Variable | None = None) -> Variable:
+    """The value of a variable or an array, in `output` or else in a variable of its own."""
+    layer = LayerHelper("assign")
+    if isinstance(input, np.ndarray):
+        return layer.apply("assign_value", out=output, **assign_value.attrs_for(input))
+    return layer.apply("assign", out=output, X=input)
+
+
+def cast(x: Variable, dtype: Any) -> Variable:
+    """x in another dtype."""
+    return apply("cast", X=x, in_dtype=getattr(x, "dtype", None), out_dtype=dtype)
+
+
+def _constant(value: Any, dtype: Any) -> dict[str, Any]:
+    if isinstance(value, Variable):
+        return {"dtype": dtype, "value": value}
+    exact = int(value) if to_dtype(dtype).kind in "iu" else float(value)
+    return {"dtype": dtype, "value": float(value), "str_value": str(exact)}
+
+
+def fill_constant(
+    shape: Shape,
+    dtype: Any,
+    value: float | Variable,
+    force_cpu: bool = False,
+    out: Variable | None = None,
+) -> Variable:
+    """A tensor with one value everywhere."""
+    return frozen(apply("fill_constant", out=out, shape=shape, **_constant(value, dtype)))
+
+
+def fill_constant_batch_size_like(
+    input: Variable,
+    shape: Sequence[int],
+    dtype: Any,
+    value: float,
+    input_dim_idx: int = 0,
+    output_dim_idx: int = 0,
+    force_cpu: bool = False,
+) -> Variable:
+    """`fill_constant`, with one size taken from `input`: its sequences, if it has a LoD."""
+    axes = {"input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
+    attrs = _constant(value, dtype) | axes
+    return frozen(apply("fill_constant_batch_size_like", Input=input, shape=shape, **attrs))
+
+
+def zeros(shape: Shape, dtype: Any, force_cpu: bool = False) -> Variable:
+    """A tensor of zeros."""
+    return fill_constant(shape, dtype, 0.0)
+
+
+def ones(shape: Shape, dtype: Any, force_cpu: bool = False) -> Variable:
+    """A tensor of ones."""
+    return fill_constant(shape, dtype, 1.0)

@@ -1,0 +1,140 @@
+"""The same elements in another shape, and a tensor's shape as a value."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refluid.ops import (
+    Op,
+    anything,
+    axis_of,
+    constant,
+    fits,
+    many,
+    need,
+    scratch,
+    size,
+    stands_for,
+    tensors,
+)
+from refluid.values import Array, SparseRows, Spec
+
+
+class Reshaping(Op):
+    """A subclass gives the shape. The LoD stays if the rows do."""
+
+    inputs = {"X": tensors}
+    views, linear = True, "jointly"
+
+    def reshaped(self, shape: Sequence[int]) -> list[int]:
+        raise NotImplementedError
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        shape = self.reshaped(x.shape) or [1]
+        lod = x.lod if shape[:1] == list(x.shape[:1]) else ()
+        return x.but(shape, lod=lod), x.but([0, *x.shape])
+
+    def run(self, x: Array, out_spec: Spec) -> Array:
+        return x.reshape(out_spec.shape)
+
+    def backward(self, x_spec: Spec, d_out: Array) -> Array:
+        return d_out.reshape(x_spec.shape)
+
+
+class reshape(Reshaping):
+    """In `shape`, 0 copies the size of that axis of X, and one -1 takes what is left."""
+
+    inputs = {"X": tensors, "ShapeTensor": many(stands_for("shape")), "Shape": stands_for("shape")}
+    shape: list[int] = []
+
+    def reshaped(self, shape: Sequence[int]) -> list[int]:
+        asked = f"the shape {self.shape}"
+        need(0 not in self.shape[len(shape) :], f"{asked} has a 0 past the last axis of X")
+        sizes = [n or shape[axis] for axis, n in enumerate(self.shape)]
+        if self.deferred:
+            return sizes
+        need(min(self.shape, default=-2) >= -1, f"{asked} must list sizes, with 0 or -1 for some")
+        need(self.shape.count(-1) <= 1, f"{asked} may have only one -1")
+        count, rest = size(shape), size([n for n, own in zip(sizes, self.shape) if own != -1])
+        if -1 in self.shape and count >= 0 and rest >= 0:
+            sizes[self.shape.index(-1)] = count // max(rest, 1)
+        need(fits(size(sizes), count), f"{asked} cannot hold the {count} elements of X")
+        return sizes
+
+
+class squeeze(Reshaping):
+    """Drops those of `axes`, or else of all axes, that have the size 1."""
+
+    axes: list[int] = []
+
+    def reshaped(self, shape: Sequence[int]) -> list[int]:
+        named = {axis_of(axis, len(shape)) for axis in self.axes}
+        if not named:
+            return [n for n in shape if n != 1]
+        return [n for axis, n in enumerate(shape) if axis not in named or abs(n) != 1]
+
+
+class unsqueeze(Reshaping):
+    """Inserts an axis of size 1 at each of `axes` in turn."""
+
+    inputs = {
+        "X": tensors,
+        "AxesTensorList": many(stands_for("axes")),
+        "AxesTensor": stands_for("axes"),
+    }
+    axes: list[int] = []
+
+    def reshaped(self, shape: Sequence[int]) -> list[int]:
+        if self.deferred:
+            return [-1] * (len(shape) + len(self.axes))
+        sizes = list(shape)
+        for axis in self.axes:
+            sizes.insert(axis_of(axis, len(sizes) + 1), 1)
+        return sizes
+
+
+class flatten(Reshaping):
+    """A matrix whose rows are the axes before `axis`."""
+
+    axis: int = 1
+
+    def reshaped(self, shape: Sequence[int]) -> list[int]:
+        need(0 <= self.axis <= len(shape), f"axis {self.axis} must be from 0 to {len(shape)}")
+        return [size(shape[: self.axis]), size(shape[self.axis :])]
+
+
+WITH_XSHAPE = {"Out": tensors, "XShape": scratch}
+for _first in (reshape, squeeze, unsqueeze, flatten):
+    _first.variant(f"{_first.type}2", outputs=WITH_XSHAPE)
+
+
+class shape(Op):
+    """Of sparse rows, the shape of those that are stored."""
+
+    inputs = {"Input": constant(anything)}
+
+    def infer(self, input: Spec) -> Spec:
+        return Spec((input.ndim,), np.dtype("int32"))
+
+    def run(self, input: Array | SparseRows) -> Array:
+        return np.array((input.values if isinstance(input, SparseRows) else input).shape, np.int32)
+
+
+class size_(Op):
+    inputs = {"Input": constant(tensors)}
+
+    def infer(self) -> Spec:
+        return Spec((1,), np.dtype("int64"))
+
+    def run(self, input_spec: Spec) -> Array:
+        return np.array([size(input_spec.shape)], np.int64)
+
+
+class is_empty(Op):
+    inputs = {"X": constant(tensors)}
+
+    def infer(self) -> Spec:
+        return Spec((1,), np.dtype("bool"))
+
+    def run(self, x_spec: Spec) -> Array:
+        return np.array([0 in x_spec.shape])
