@@ -60,4 +60,4 @@ def test_operands_that_do_not_fit_are_refused(randn, threads):
         with pytest.raises(ValueError, match="does not fit"):
             matmul(randn(2, 4), y, out=out)
     with pytest.raises(TypeError):
-        matmul(randn(2, 4).astype(np.float64), randn(4, 3))
+        matmul(randn(2, 4).astype(np.float64), pack(randn(4, 3)))

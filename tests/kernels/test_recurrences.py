@@ -7,6 +7,8 @@ import pytest
 
 from refluid.kernels import gru, lstm, walk
 from refluid.kernels.matmul import pack
+from refluid.ops.recurrent.common import earlier
+from refluid.values import Level
 
 ACT = {
     "identity": lambda x: x,
@@ -82,8 +84,11 @@ def test_gru(width, lengths, settings, started, randn, threads):
     assert (wider[:, [0, -1]] == 7).all()
 
     d_hidden = randn(rows, width)
-    gradients = gru.backward(weight, settings, offsets, gates, hidden, given, d_hidden)
-    inputs = [x, weight, h0]
+    previous = earlier(hidden, given, Level(offsets), settings.reverse)
+    d_x, d_h0, d_weight = gru.backward(
+        gru.pack(weight, True), settings, offsets, gates, previous, d_hidden
+    )
+    inputs, gradients = [x, weight, h0], [d_x, d_weight, d_h0]
     assert_gradients(
         lambda *a: plain_gru(settings, offsets, *a), inputs, gradients, d_hidden, randn
     )
@@ -111,7 +116,11 @@ def test_lstm(width, lengths, settings, full, randn, threads):
 
     d_states = np.stack([randn(rows, width), randn(rows, width) * full])
     given = d_states[0], d_states[1] if full else None
-    gradients = lstm.backward(weight, peepholes, settings, offsets, gates, states, firsts, given)
+    cells = earlier(states[1], firsts[1], Level(offsets), settings.reverse), states[1]
+    d_x, *d_firsts = lstm.backward(
+        lstm.pack(weight, True), peepholes, settings, offsets, gates, *cells, *given
+    )
+    gradients = [d_x, None, None, *d_firsts]
     assert_gradients(
         lambda *a: plain_lstm(settings, offsets, *a), inputs, gradients, d_states, randn
     )

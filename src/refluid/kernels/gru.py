@@ -112,21 +112,22 @@ def _forward(
 
 
 def backward(
-    weight: Matrix,
+    weights: Cube,
     settings: Settings,
     offsets: Indices,
     gates: Matrix,
-    hidden: Matrix,
-    h0: Matrix | None,
+    previous: Matrix,
     d_hidden: Matrix,
 ) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
-    """The gradients of the gates' input, the weight and the first state."""
-    rows, width = len(hidden), len(weight)
-    gates, d_hidden, weights = rows_of(gates), rows_of(d_hidden), pack(weight, transposed=True)
-    previous = walk.earlier(hidden, h0, offsets, settings.reverse)
+    """The gradients of the gates' input, the first state and the weight.
+
+    `weights` are packed transposed. `previous` is the state that each token's step began with.
+    """
+    rows, width = len(gates), weights.shape[1]
+    gates, previous, d_hidden = map(rows_of, (gates, previous, d_hidden))
     shaped((rows, width), previous, d_hidden)
     shaped((rows, 3 * width), gates)
-    d_gates, reset_h = np.empty(gates.shape, np.float32), np.empty_like(previous)
+    d_gates, reset_h = (np.empty(like.shape, np.float32) for like in (gates, previous))
     d_state = starting(None, len(offsets) - 1, width)
 
     def retreat(part: Part) -> None:
@@ -137,12 +138,12 @@ def backward(
             *(weights, d_state[part.sequences], walk.blocks(7, width)),
         )
 
-    walk.run_parts(retreat, offsets, rows, weight.size)
-    d_weight = np.empty(weight.shape, np.float32)
+    walk.run_parts(retreat, offsets, rows, weights.size)
+    d_weight = np.empty((width, 3 * width), np.float32)
     d_both, d_candidate = _halves(d_weight)
     matmul(previous.T, d_gates[:, : 2 * width], out=d_both)
     matmul(reset_h.T, d_gates[:, 2 * width :], out=d_candidate)
-    return d_gates, d_weight, d_state
+    return d_gates, d_state, d_weight
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 from refluid.kernels import walk
 from refluid.kernels.activations import CODES, activate, slope
 from refluid.kernels.jit import Cube, Indices, Matrix, OutCube, OutMatrix, helper, kernel
-from refluid.kernels.matmul import matmul, rows_of
+from refluid.kernels.matmul import rows_of
 from refluid.kernels.simd import LANES, Vectors, load, splat, vectors
 from refluid.kernels.walk import Part, add_product, gather, scatter, shaped, starting
 
@@ -38,11 +38,12 @@ def pack(weight: Matrix, transposed: bool = False) -> Cube:
     return walk.pack_gates([matrix.T for matrix in matrices] if transposed else matrices)
 
 
-def _checked(peepholes: Matrix | None, width: int) -> Matrix:
-    if peepholes is None:
+def _or_no_rows(matrix: Matrix | None, rows: int, width: int) -> Matrix:
+    """Compiled code takes a matrix that is not given as an empty one."""
+    if matrix is None:
         return np.empty((0, width), np.float32)
-    shaped((3, width), peepholes)
-    return peepholes
+    shaped((rows, width), matrix := rows_of(matrix))
+    return matrix
 
 
 class Lstm(NamedTuple):
@@ -68,7 +69,7 @@ class Lstm(NamedTuple):
             *part.walk(self.settings.reverse),
             *self.settings.codes(),
             *(starting(first, len(part.offsets) - 1, width) for first in firsts),
-            *(self.weights, _checked(self.peepholes, width), gates, hidden, cells),
+            *(self.weights, _or_no_rows(self.peepholes, 3, width), gates, hidden, cells),
             *(self.keep, walk.blocks(6, width)),
         )
 
@@ -133,51 +134,40 @@ def _forward(
             scatter(vectors(work, gate), gates, rows, gate * width, width)
 
 
-class Gradients(NamedTuple):
-    """What `backward` returns."""
-
-    gates: OutMatrix
-    weight: OutMatrix
-    peepholes: OutMatrix | None
-    h0: OutMatrix
-    c0: OutMatrix
-
-
 def backward(
-    weight: Matrix,
+    weights: Cube,
     peepholes: Matrix | None,
     settings: Settings,
     offsets: Indices,
     gates: Matrix,
-    states: tuple[Matrix, Matrix],
-    firsts: tuple[Matrix | None, Matrix | None],
-    d_states: tuple[Matrix, Matrix | None],
-) -> Gradients:
-    """The gradients of an LSTM's inputs. Each pair is of the hidden state and of the cell."""
-    rows, width = len(gates), len(weight)
-    gates, cells, weights = rows_of(gates), rows_of(states[1]), pack(weight, transposed=True)
-    old_h, old_c = (walk.earlier(*pair, offsets, settings.reverse) for pair in zip(states, firsts))
-    d_hidden, d_cells = (np.zeros_like(old_c[:0]) if d is None else rows_of(d) for d in d_states)
-    shaped((rows, width), old_c, cells, d_hidden, *[d_cells] * (d_states[1] is not None))
+    old_cells: Matrix,
+    cells: Matrix,
+    d_hidden: Matrix,
+    d_cells: Matrix | None,
+) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
+    """The gradients of the gates' input, the first hidden state and the first cell.
+
+    `weights` are packed transposed. `old_cells` are the cells that each token's step began with.
+    """
+    rows, width = len(gates), weights.shape[1]
+    gates, old_cells, cells, d_hidden = map(rows_of, (gates, old_cells, cells, d_hidden))
+    shaped((rows, width), old_cells, cells, d_hidden)
     shaped((rows, 4 * width), gates)
+    peepholes, d_cells = _or_no_rows(peepholes, 3, width), _or_no_rows(d_cells, rows, width)
     d_gates = np.empty(gates.shape, np.float32)
-    d_h0, d_c0 = (starting(None, len(offsets) - 1, width) for _ in firsts)
+    d_h0, d_c0 = (starting(None, len(offsets) - 1, width) for _ in range(2))
 
     def retreat(part: Part) -> None:
         _backward(
             *part.walk(settings.reverse),
             *settings.codes(),
-            *(each[part.rows] for each in (gates, old_c, cells, d_hidden, d_cells, d_gates)),
-            *(weights, _checked(peepholes, width), d_h0[part.sequences], d_c0[part.sequences]),
+            *(each[part.rows] for each in (gates, old_cells, cells, d_hidden, d_cells, d_gates)),
+            *(weights, peepholes, d_h0[part.sequences], d_c0[part.sequences]),
             walk.blocks(9, width),
         )
 
-    walk.run_parts(retreat, offsets, rows, weight.size)
-    d_peepholes = None
-    if peepholes is not None:
-        seen = zip(np.split(d_gates, 4, axis=1)[INPUT:], (old_c, old_c, cells))
-        d_peepholes = np.stack([np.einsum("ij,ij->j", d, c) for d, c in seen])
-    return Gradients(d_gates, matmul(old_h.T, d_gates), d_peepholes, d_h0, d_c0)
+    walk.run_parts(retreat, offsets, rows, weights.size)
+    return d_gates, d_h0, d_c0
 
 
 @kernel

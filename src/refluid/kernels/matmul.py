@@ -13,14 +13,14 @@ import numpy as np
 from refluid.kernels import pool
 from refluid.kernels.activations import CODES, IDENTITY, activated
 from refluid.kernels.jit import Cube, Matrix, OutCube, OutMatrix, helper, inlined, kernel
-from refluid.kernels.simd import LANES, load, splat, store, vectors
+from refluid.kernels.simd import LANES, load, splat, store, transpose, vectors
 from refluid.kernels.tile import ROWS, strip, window
 
 _DEPTH = 256  # of a block, at most: a strip of the left operand stays in the first-level cache
 CACHED = 72 * 1024 // LANES  # vectors in a block, at most
 _WIDTH = 1024 // LANES  # panels in a block, at most
-# The first rows of the four areas of a product's work space, and its end.
-_BIAS, _EDGE, _BAND, _BLOCK, _END = accumulate([0, _WIDTH, ROWS, _DEPTH, CACHED])
+# The first rows of the three areas of a product's work space, and its end.
+_BIAS, _EDGE, _BLOCK, _END = accumulate([0, _WIDTH, ROWS, CACHED])
 
 _NO_MATRIX = np.empty((0, 0), np.float32)
 _NO_PANELS = np.empty((0, 0, LANES), np.float32)
@@ -39,7 +39,7 @@ def pack(matrix: Matrix, panels: OutCube | None = None) -> Packed:
     depth, width = matrix.shape
     shape = -(-width // LANES), depth, LANES
     panels = pool.aligned(*shape) if panels is None else panels.reshape(shape)
-    _pack(matrix, len(panels), panels.reshape(-1, LANES))
+    _pack(_lined(matrix), len(panels), panels.reshape(-1, LANES))
     return Packed(panels, (depth, width))
 
 
@@ -75,9 +75,14 @@ def multiply(
     (height, depth), width = x.shape, y.shape[1]
     if y.shape[0] != depth or out.shape != (height, width) or rows_of(out) is not out:
         raise ValueError(f"{x.shape} times {y.shape} does not fit contiguous rows of {out.shape}")
+    # BLAS is quicker on a transposed x, and on too few rows to pay for packing y.
+    suits_blas = x.strides[1] != 4 or height <= ROWS
+    if suits_blas and not isinstance(y, Packed) and bias is None and not activation:
+        np.matmul(x, y, out=out)
+        return
     _product(
-        x if 4 in x.strides else x.copy(),
-        *((_NO_MATRIX, y.panels) if isinstance(y, Packed) else (y, _NO_PANELS)),
+        rows_of(x),
+        *((_NO_MATRIX, y.panels) if isinstance(y, Packed) else (_lined(y), _NO_PANELS)),
         _NO_MATRIX if bias is None else rows_of(bias.reshape(1, width)),
         CODES[activation],
         out,
@@ -89,6 +94,11 @@ def rows_of(matrix: Matrix) -> Matrix:
     """The matrix itself if each of its rows is contiguous, and otherwise such a copy."""
     contiguous = matrix.strides[1] == 4 or matrix.shape[1] == 1 or not matrix.size
     return matrix if contiguous else matrix.copy()
+
+
+def _lined(matrix: Matrix) -> Matrix:
+    """With contiguous rows or contiguous columns."""
+    return matrix if 4 in matrix.strides else matrix.copy()
 
 
 def _columns(y: Matrix | Packed, span: slice) -> Matrix | Packed:
@@ -105,11 +115,19 @@ def _pack_block(y: Matrix, top: int, depth: int, left: int, count: int, room: Ou
         for k in range(depth):
             for p in range(count):
                 vectors(room, p * depth)[k] = load(y, top + k, left + p * LANES)
-    else:
-        for column in range(left, left + count * LANES):
-            first, lane = (column - left) // LANES * depth, (column - left) % LANES
-            for k in range(depth):
-                room[first + k, lane] = y[top + k, column] if column < y.shape[1] else np.float32(0)
+        return
+    columns, squares = y.T, depth // LANES * LANES
+    for p in range(count):
+        first, lanes = left + p * LANES, min(LANES, y.shape[1] - left - p * LANES)
+        for k in range(0, squares, LANES):
+            square = vectors(room, p * depth + k)
+            for lane in range(LANES):
+                square[lane] = load(columns, first + lane, top + k) if lane < lanes else splat(0)
+            transpose(square)
+        for k in range(squares, depth):
+            vectors(room, p * depth)[k] = splat(0)
+            for lane in range(lanes):
+                room[p * depth + k, lane] = y[top + k, first + lane]
 
 
 @kernel
@@ -130,10 +148,7 @@ def _product(
 ) -> None:
     """Multiplies by `panels` or, if there are none, by `y`."""
     (height, width), depth = out.shape, x.shape[1]
-    # A transposed x is read in bands of rows, each packed as one panel.
-    turned = x.strides[1] != 4
-    band = LANES if turned else height
-    deep = even_step(depth, _DEPTH * 5 // 8 if turned else _DEPTH)
+    deep = even_step(depth, _DEPTH)
     fours = (width + 4 * LANES - 1) // (4 * LANES)  # the lowest tile takes four panels at once
     wide = 4 * LANES * even_step(fours, min(CACHED // deep, _WIDTH) // 4)
     for left in range(0, width, wide):
@@ -149,13 +164,9 @@ def _product(
                 weights = window(work, _BLOCK, 0)[0], 4 * LANES * size, 4 * LANES
             row = 0
             while row < height:
-                rows = even_step(min(band - row % band, height - row), ROWS)
+                rows = even_step(height - row, ROWS)
                 source, target = window(x, row, top), window(out, row, left)
-                if turned:
-                    if row % band == 0:
-                        _pack_block(x.T, top, size, row, 1, work[_BAND:])
-                    source = window(work, _BAND, row % band)[0], 4, 4 * LANES
-                ahead = window(x, row + (LANES if turned else rows), top)
+                ahead = window(x, row + rows, top)
                 start = target if top else (window(work, _BIAS, 0)[0], 0, 4)
                 strip(rows, size, whole, source, weights, start, target, ahead)
                 if whole < count:  # a ragged last panel is summed on the side

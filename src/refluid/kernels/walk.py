@@ -110,18 +110,6 @@ def pack_gates(matrices: Sequence[Matrix]) -> Cube:
     return panels.reshape(len(matrices) * count, width, LANES)
 
 
-def earlier(states: Matrix, first: Matrix | None, offsets: Indices, reverse: bool) -> OutMatrix:
-    """For each token, the state that its step began with."""
-    result = np.empty(states.shape, np.float32)
-    present = offsets[1:] > offsets[:-1]
-    if reverse:
-        result[:-1], openings = states[1:], offsets[1:][present] - 1
-    else:
-        result[1:], openings = states[:-1], offsets[:-1][present]
-    result[openings] = 0 if first is None else first[present]
-    return result
-
-
 def shaped(shape: tuple[int, ...], *matrices: Any) -> None:
     """Refuse any matrix that has another shape, or rows that are not contiguous."""
     for matrix in matrices:

@@ -1,1 +1,5 @@
 """Bindings of tuned kernels to the operators that they speed up."""
+
+from refluid.ops.tuned import dense, recurrences, tagging
+
+__all__ = ["dense", "recurrences", "tagging"]

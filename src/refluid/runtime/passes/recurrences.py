@@ -1,4 +1,4 @@
-"""Fuse a projection into its recurrence, and recurrences over one input into their concatenation."""
+"""Fusing a projection into its recurrence, and two directions into their concatenation."""
 
 from typing import Any
 

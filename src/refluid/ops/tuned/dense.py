@@ -1,0 +1,56 @@
+"""`mul`, its gradient and `fc` on the packed, threaded product."""
+
+from typing import Any
+
+from refluid import kernels
+from refluid.ops import size, tuned_kernel
+from refluid.ops.math.mul import as_matrix, fc, mul
+from refluid.ops.tuned.weights import derived
+from refluid.values import Array, Spec, Tensor
+
+SMALLEST = 1_000_000  # multiply-adds. On fewer, NumPy's lighter call wins, and Numba need not load
+
+
+def _worth_it(self: mul, x: Spec, y: Spec) -> bool:
+    return size(x.shape[: self.x_num_col_dims]) * size(y.shape) >= SMALLEST
+
+
+def _fc_worth_it(self: fc, input: Spec, w: Spec) -> bool:
+    return size(input.shape[: self.in_num_col_dims]) * size(w.shape) >= SMALLEST
+
+
+def _packed(weight: Array, num_col_dims: int, transposed: bool) -> "kernels.matmul.Packed":
+    matrix = as_matrix(weight, num_col_dims)
+    return kernels.matmul.pack(matrix.T if transposed else matrix)
+
+
+def _operand(y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
+    """A stored matrix is packed once. Another is packed as the product goes, in less memory."""
+    if y.cache is not None:
+        return derived(y, _packed, num_col_dims, transposed)
+    matrix = as_matrix(y.data, num_col_dims)
+    return matrix.T if transposed else matrix
+
+
+@tuned_kernel("mul", when=_worth_it)
+def _mul(self: mul, x: Array, y_tensor: Tensor, out_spec: Spec) -> Array:
+    x, y = as_matrix(x, self.x_num_col_dims), _operand(y_tensor, self.y_num_col_dims)
+    return kernels.matmul.matmul(x, y).reshape(out_spec.shape)
+
+
+@tuned_kernel("mul_grad", when=_worth_it)
+@tuned_kernel("mul_backward", when=_worth_it)
+def _mul_backward(self: mul, x: Array, y_tensor: Tensor, d_out: Array) -> tuple[Any, Any]:
+    matmul, d_out = kernels.matmul.matmul, as_matrix(d_out, self.x_num_col_dims)
+    d_x = d_y = None
+    if "d_x" in self.wanted:
+        d_x = matmul(d_out, _operand(y_tensor, self.y_num_col_dims, True)).reshape(x.shape)
+    if "d_y" in self.wanted:
+        d_y = matmul(as_matrix(x, self.x_num_col_dims).T, d_out).reshape(y_tensor.data.shape)
+    return d_x, d_y
+
+
+@tuned_kernel("fc", when=_fc_worth_it)
+def _fc(self: fc, input: Array, w_tensor: Tensor, bias: Array | None, out_spec: Spec) -> Array:
+    x, w = as_matrix(input, self.in_num_col_dims), _operand(w_tensor, 1)
+    return kernels.matmul.matmul(x, w, bias, self.activation_type).reshape(out_spec.shape)
