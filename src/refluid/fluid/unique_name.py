@@ -12,6 +12,7 @@ class UniqueNameGenerator:
     def __init__(self, prefix: str | None = None) -> None:
         self.ids: Counter[str] = Counter()
         self.prefix = prefix or ""
+        self.parameter_names: set[str] = set()  # those taken in imperative mode
 
     def __call__(self, key: str) -> str:
         self.ids[key] += 1

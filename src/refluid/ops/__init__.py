@@ -36,6 +36,7 @@ from refluid.ops import (
     nn,
     optimizers,
     random,
+    readers,
     recurrent,
     sequence,
     tagging,

@@ -3,6 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ class Mark:
 
     __slots__ = ("__weakref__", "entry", "owner", "stop_gradient")
 
-    def __init__(self, entry: "Entry | None" = None, stop_gradient: bool = True) -> None:
+    def __init__(
+        self, entry: "Entry | None" = None, stop_gradient: bool = True, owner: "Eager | None" = None
+    ) -> None:
         self.entry, self.stop_gradient = entry, stop_gradient
-        self.owner: Callable[[], Eager | None] = type(None)
+        self.owner: Callable[[], Eager | None] = NoneType if owner is None else weakref.ref(owner)
 
 
 class Eager(Value):
@@ -53,7 +56,7 @@ class Entry:
         self.inputs = {s: [Eager(saved(s, v.tensor), v.mark) for v in inputs[s]] for s in inputs}
         self.outputs = {s: [saved(s, tensor) for tensor in outputs[s]] for s in outputs}
         self.marks: dict[str, list[Callable[[], Mark | None]]] = {
-            slot: [type(None)] * len(tensors) for slot, tensors in outputs.items()
+            slot: [NoneType] * len(tensors) for slot, tensors in outputs.items()
         }
 
     def mark(self, slot: str, index: int) -> Mark:

@@ -16,7 +16,7 @@ from refluid.fluid.framework.state import (
     switch_startup_program,
 )
 from refluid.fluid.framework.tracer import BlockTracer
-from refluid.fluid.framework.varbase import ParamBase, VarBase
+from refluid.fluid.framework.varbase import ComplexVariable, ParamBase, VarBase
 from refluid.fluid.framework.variable import Parameter, Variable
 from refluid.fluid.places import (
     _current_expected_place,

@@ -1,8 +1,8 @@
 """Variables of imperative mode, which hold their values."""
 
-import weakref
-from collections.abc import Sequence
-from typing import Any
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,34 +10,52 @@ from refluid.fluid import unique_name
 from refluid.fluid.framework.arithmetic import Arithmetic
 from refluid.fluid.framework.state import default_main_program
 from refluid.fluid.framework.variable import Parameter, Variable, set_training_options
-from refluid.ir import VarType, dtype_code, to_dtype
-from refluid.runtime.eager import Eager, tape_gradients
-from refluid.values import Array, SparseRows, Spec, Tensor, dense
+from refluid.ir import VarType, dtype_code, need, to_dtype
+from refluid.ops import GRAD
+from refluid.runtime.eager import Eager, Mark, tape_gradients
+from refluid.runtime.feeding import feed_value
+from refluid.values import Array, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
 
 
 @Variable.register
 class VarBase(Arithmetic, Eager):
     """A tensor that remembers how it was computed."""
 
+    tensor: Tensor
+    _grad: "VarBase | None" = None
+
     def __init__(
         self,
-        name: str | None = None,
-        shape: Sequence[int] | None = None,
-        dtype: Any = None,
+        value: Any = None,
+        place: Place | None = None,
         persistable: bool | None = False,
-        stop_gradient: bool = True,
-        **kwargs: Any,
+        zero_copy: bool = False,
+        name: str | None = "",
+        **declared: Any,
     ) -> None:
-        super().__init__()
+        """Made from an array, or empty with a declared `shape`, `dtype` and `stop_gradient`."""
         self.name = name or unique_name.generate("generated_var")
-        self.persistable, self.stop_gradient = bool(persistable), stop_gradient
-        self.mark.owner = weakref.ref(self)
-        self._gradient: Tensor | None = None
-        declared = Spec(tuple(shape or ()), to_dtype("float32" if dtype is None else dtype))
-        self.tensor = Tensor(None, declared, {} if persistable else None)
+        self.mark = Mark(None, declared.get("stop_gradient", True), self)
+        if value is None:
+            shape, dtype = declared.get("shape"), declared.get("dtype")
+            shape, dtype = () if shape is None else shape, "float32" if dtype is None else dtype
+            data, spec = None, Spec(tuple(shape), to_dtype(dtype))
+        else:
+            data, spec, _ = feed_value(self.name, value, None)
+            data = data if zero_copy and not persistable else copy.deepcopy(data)
+        self.tensor = Tensor(data, spec, {} if persistable else None)
+
+    @classmethod
+    def holding(cls, tensor: Any, name: str) -> Self:
+        """A passing variable that shares a tensor's data."""
+        variable = cls.__new__(cls)
+        variable.name, variable.mark = name, Mark(None, True, variable)
+        variable.tensor = tensor and Tensor(tensor.data, tensor.spec)
+        return variable
 
     @property
     def stop_gradient(self) -> bool:
+        """Whether gradients end here."""
         return self.mark.stop_gradient
 
     @stop_gradient.setter
@@ -45,25 +63,31 @@ class VarBase(Arithmetic, Eager):
         self.mark.stop_gradient = stop
 
     @property
-    def _spec(self) -> Spec:
-        assert self.tensor is not None
-        return self.tensor.spec
+    def persistable(self) -> bool:
+        """Whether it is state that operators may update in place, and so owns its array."""
+        return self.tensor.cache is not None
+
+    @persistable.setter
+    def persistable(self, persistable: bool) -> None:
+        if persistable != self.persistable:
+            data, spec, _ = self.tensor
+            self.tensor = Tensor(copy.deepcopy(data), spec, {} if persistable else None)
 
     @property
     def shape(self) -> list[int]:
-        return list(self._spec.shape)
+        return list(self.tensor.spec.shape)
 
     @property
     def dtype(self) -> VarType:
-        return dtype_code(self._spec.dtype)
+        return dtype_code(self.tensor.spec.dtype)
 
     @property
     def lod_level(self) -> int:
-        return len(self._spec.lod)
+        return len(self.tensor.spec.lod)
 
     @property
     def type(self) -> VarType:
-        return self._spec.kind
+        return self.tensor.spec.kind
 
     @property
     def block(self) -> Any:
@@ -71,30 +95,201 @@ class VarBase(Arithmetic, Eager):
 
     def numpy(self) -> Array:
         """A copy of the value."""
-        if self.tensor is None or self.tensor.data is None:
-            raise ValueError(f"the variable {self.name!r} has no value yet")
-        return np.array(self.tensor.data)
+        data = self.tensor and self.tensor.data
+        need(data is not None, f"the variable {self.name!r} has no value yet")
+        return data.to_dense() if isinstance(data, SparseRows) else np.array(data)
+
+    def value(self) -> "_Contents":
+        """What `get_tensor` or `get_selected_rows` is called on, as on a scope's variable."""
+        return _Contents(self)
+
+    def set_value(self, value: Any) -> None:
+        """Copy in an array or a variable of the same shape and dtype."""
+        self._store(dense(self._checked(value).copy(), self.tensor.spec.lod))
+
+    def _checked(self, value: Any) -> Array:
+        assert isinstance(value, np.ndarray | VarBase | LoDTensor), (
+            f"{self.name!r} is set from an array or a variable, not a {type(value).__name__}"
+        )
+        array, spec = np.atleast_1d(np.asarray(value)), self.tensor.spec
+        assert (array.shape, array.dtype) == (spec.shape, spec.dtype), (
+            f"{self.name!r} is {spec}, but the value given for it is "
+            f"{array.dtype}{list(array.shape)}; both shape and dtype must match"
+        )
+        return array
+
+    def _store(self, tensor: Tensor) -> None:
+        self.tensor = Tensor(tensor.data, tensor.spec, {} if self.persistable else None)
+
+    def detach(self) -> "VarBase":
+        """A copy through which no gradient passes."""
+        return VarBase(self.value().get_tensor(), name=unique_name.generate("detached"))
 
     def backward(self, backward_strategy: Any = None, retain_graph: bool = False) -> None:
-        """Compute the gradient of this variable's sum by everything that it depends on."""
-        ones = Eager(dense(np.ones(self._spec.shape, self._spec.dtype)))
+        """Compute the gradient of this variable's sum by everything that it depends on.
+
+        It replaces their earlier gradients, and frees the graph unless that is to be retained.
+        """
+        spec = self.tensor.spec
+        ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))
         for mark, gradient in tape_gradients([(self, ones)], retain_graph=retain_graph).items():
             if isinstance(owner := mark.owner(), VarBase):
-                owner._gradient = gradient.tensor
+                owner._grad = VarBase.holding(gradient.tensor, owner.name + GRAD)
+        if not retain_graph:
+            self.mark.entry = None
 
     def gradient(self) -> Any:
         """What the last `backward` found, or None. If it is sparse, the values and their rows."""
-        data = self._gradient and self._gradient.data
+        if self._grad is None:
+            return None
+        data = self._grad.tensor.data
         if isinstance(data, SparseRows):
             return np.array(data.values), np.array(data.rows)
-        return None if data is None else np.array(data)
+        return np.array(data)
+
+    def clear_gradient(self) -> None:
+        """Make the gradient zeros, if there is one. A sparse one is dropped."""
+        if self._grad is not None and self._grad.type == VarType.LOD_TENSOR:
+            spec = self._grad.tensor.spec
+            self._grad._store(Tensor(np.zeros(spec.shape, spec.dtype), spec))
+        else:
+            self._grad = None
+
+    def _grad_ivar(self) -> "VarBase | None":
+        return self._grad
+
+    def _grad_name(self) -> str:
+        return self.name + GRAD
+
+    def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
+        """The name, the type and the value."""
+        empty = self.tensor.data is None
+        return f"name {self.name}, dtype: {self.dtype!s} shape: {self.shape}" + (
+            ", no value" if empty else f"\n{self.numpy()}"
+        )
+
+    def __repr__(self) -> str:
+        return self.to_string(True)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def _number(self) -> Any:
+        assert (array := self.numpy()).size == 1, (
+            f"{self.name!r} has the shape {self.shape}, so it is not one number or truth value; "
+            "reduce it first"
+        )
+        return array.item()
+
+    def __bool__(self) -> bool:
+        return self._number() > 0  # as in Fluid, a negative number is false
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    __index__ = __int__
+
+    def __len__(self) -> int:
+        return self.tensor.spec.shape[0]
+
+    def __iter__(self) -> Iterator["VarBase"]:
+        return (self[row] for row in range(len(self)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The value and the settings, without the graph."""
+        tensor = self.tensor._replace(cache={} if self.persistable else None)
+        return vars(self) | {"tensor": tensor, "mark": self.stop_gradient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, mark=Mark(None, state["mark"], self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Optimizers tell parameters apart by name, so the copy gets another."""
+        twin = memo[id(self)] = self.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        twin.name = unique_name.generate(f"{self.name}_deepcopy")
+        return twin
 
 
 @Parameter.register
 class ParamBase(VarBase):
     """A parameter of imperative mode."""
 
+    trainable: bool
+
     def __init__(self, shape: Sequence[int], dtype: Any, **kwargs: Any) -> None:
         name = kwargs.get("name") or unique_name.generate("_param_base")
-        super().__init__(name, shape, dtype, True, not kwargs.get("trainable", True))
+        if shape is None or dtype is None or not len(shape) or min(shape) < 0:
+            raise ValueError(f"the parameter {name!r} needs a dtype and a known shape, not {shape}")
+        if name in unique_name.generator.parameter_names:
+            raise ValueError(
+                f"a parameter named {name!r} already exists. In imperative mode names do not "
+                "share parameters: give this one another name, or use the same layer twice"
+            )
+        unique_name.generator.parameter_names.add(name)
+        super().__init__(persistable=True, name=name, shape=map(int, shape), dtype=dtype)
         set_training_options(self, kwargs)
+        self.stop_gradient = not self.trainable
+
+
+class ComplexVariable:
+    """A pair of real variables that stands for a complex one."""
+
+    def __init__(self, real: VarBase, imag: VarBase) -> None:
+        assert (real.shape, real.dtype) == (imag.shape, imag.dtype), (
+            f"the real part is {real.tensor.spec}, but the imaginary part is {imag.tensor.spec}"
+        )
+        self.real, self.imag = real, imag
+
+    @property
+    def dtype(self) -> str:
+        return np.result_type(self.real.tensor.spec.dtype, np.complex64).name
+
+    @property
+    def shape(self) -> list[int]:
+        return self.real.shape
+
+    @property
+    def name(self) -> dict[str, str]:
+        return {"real": self.real.name, "imag": self.imag.name}
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.real.name, self.imag.name = f"{name}.real", f"{name}.imag"
+
+    def numpy(self) -> Array:
+        """A copy of the value."""
+        return self.real.numpy() + 1j * self.imag.numpy()
+
+
+class _Contents(LoDTensor):
+    """A variable's value as a LoDTensor. What is set here is set in the variable."""
+
+    def __init__(self, owner: VarBase) -> None:
+        super().__init__()
+        self._owner = owner
+        if isinstance(owner.tensor.data, np.ndarray):
+            self.write(owner.tensor)
+
+    def get_tensor(self) -> LoDTensor:
+        need(self._owner.type == VarType.LOD_TENSOR, "this value is sparse: use get_selected_rows")
+        return self
+
+    def get_selected_rows(self) -> Any:
+        need(self._owner.type == VarType.SELECTED_ROWS, "this value is dense: use get_tensor")
+        return hold(self._owner.tensor)
+
+    def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
+        super().set(array)
+        self._write_back()
+
+    def set_lod(self, lod: Iterable[Any]) -> None:
+        super().set_lod(lod)
+        self._write_back()
+
+    def _write_back(self) -> None:
+        if (tensor := self.read()) is not None:
+            self._owner._store(tensor)

@@ -22,3 +22,5 @@ from refluid.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
+from refluid.fluid.reader import DataLoader, PyReader
+from refluid.fluid.reader_decorators import *

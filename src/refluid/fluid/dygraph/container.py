@@ -1,0 +1,110 @@
+"""Layers that hold other layers, or parameters, in order."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from refluid.fluid.dygraph.layers import Layer
+
+
+class Sequential(Layer):
+    """Layers, or pairs of a name and a layer, each applied to the result of the one before."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__()
+        named = layers and isinstance(layers[0], tuple)
+        for name, layer in layers if named else enumerate(layers):
+            self.add_sublayer(str(name), layer)
+
+    def __getitem__(self, name: str | int) -> Layer:
+        return self._sub_layers[str(name)]
+
+    def __setitem__(self, name: str | int, layer: Layer) -> None:
+        self.add_sublayer(str(name), layer)
+
+    def __delitem__(self, name: str | int) -> None:
+        del self._sub_layers[str(name)]
+
+    def __len__(self) -> int:
+        return len(self._sub_layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self._sub_layers.values())
+
+    def forward(self, input: Any) -> Any:
+        """Apply each layer in turn."""
+        for layer in self._sub_layers.values():
+            input = layer(input)
+        return input
+
+
+class ParameterList(Layer):
+    """A list of parameters that its owner finds."""
+
+    def __init__(self, parameters: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        for parameter in () if parameters is None else parameters:
+            self.append(parameter)
+
+    def __getitem__(self, idx: int) -> Any:
+        return list(self)[idx]
+
+    def __setitem__(self, idx: int, param: Any) -> None:
+        self.add_parameter(list(self._parameters)[idx], param)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._parameters.values())
+
+    def append(self, parameter: Any) -> Self:
+        """Add a parameter at the end."""
+        self.add_parameter(str(len(self)), parameter)
+        return self
+
+
+class LayerList(Layer):
+    """A list of layers that its owner finds."""
+
+    def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
+        super().__init__()
+        self.extend(() if sublayers is None else sublayers)
+
+    def __getitem__(self, idx: int | slice) -> Any:
+        return type(self)(list(self)[idx]) if isinstance(idx, slice) else list(self)[idx]
+
+    def __setitem__(self, idx: int, sublayer: Layer) -> None:
+        self.add_sublayer(str(idx) if idx == len(self) else list(self._sub_layers)[idx], sublayer)
+
+    def __delitem__(self, idx: int | slice) -> None:
+        layers = list(self)
+        del layers[idx]
+        self._renumber(layers)
+
+    def __len__(self) -> int:
+        return len(self._sub_layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self._sub_layers.values())
+
+    def append(self, sublayer: Layer) -> Self:
+        """Add a layer at the end."""
+        self.add_sublayer(str(len(self)), sublayer)
+        return self
+
+    def extend(self, sublayers: Iterable[Layer]) -> Self:
+        """Add layers at the end."""
+        for sublayer in list(sublayers):
+            self.append(sublayer)
+        return self
+
+    def insert(self, index: int, sublayer: Layer) -> None:
+        """Add a layer before the one at `index`."""
+        layers = list(self)
+        layers.insert(index, sublayer)
+        self._renumber(layers)
+
+    def _renumber(self, layers: list[Layer]) -> None:
+        self._sub_layers = OrderedDict()
+        self.extend(layers)

@@ -1,0 +1,176 @@
+"""Loaders that take their data from a user's generator."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from refluid.fluid.background import Channel, Prefetched, Reader, in_processes
+from refluid.fluid.data_feeder import DataFeeder
+from refluid.fluid.framework import Variable, as_list, default_main_program, in_dygraph_mode
+from refluid.fluid.reader.batches import as_tensors, as_variables, for_places
+from refluid.fluid.reader_decorators import batch, map_readers
+from refluid.ir import EnforceNotMet, EOFException, need
+from refluid.ops.readers import SOURCES
+from refluid.runtime.feeding import feed_value
+from refluid.values import CPUPlace, LoDTensor, Tensor
+
+
+class GeneratorLoader:
+    """Keeps up to `capacity` batches ready, on a thread.
+
+    Iterating gives a list of one feed for each place, or in imperative mode a list of variables.
+    If it is not `iterable`, the program reads from it instead, between `start` and `reset`.
+    """
+
+    def __init__(
+        self,
+        feed_list: Sequence[Variable] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+        drop_last: bool = True,
+    ) -> None:
+        self._imperative = in_dygraph_mode()
+        if not capacity:
+            raise ValueError("a loader needs a capacity: how many batches it may keep ready")
+        if not feed_list and not self._imperative:
+            raise ValueError("a loader for a static program needs a feed_list of its variables")
+        self._feed_list, self._capacity = list(feed_list or ()), capacity
+        self._iterable = iterable or self._imperative
+        self._return_list, self._drop_last = return_list, drop_last
+        self._use_multiprocess = False
+        self._reader: Reader | None = None
+        self._running: Prefetched | None = None
+        self._items: Iterator[Any] = iter(())
+        self._places = 1
+        if not self._iterable:
+            self._read_into(self._feed_list)
+
+    @property
+    def iterable(self) -> bool:
+        """Whether batches are taken by iterating, and not by the program."""
+        return self._iterable
+
+    @property
+    def queue(self) -> Channel:
+        """The batches that are ready."""
+        return self._running.channel if self._running else Channel(self._capacity)
+
+    def set_sample_generator(
+        self, reader: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> Self:
+        """Take the data from a reader of single samples."""
+        assert batch_size > 0, f"batch_size must be positive, not {batch_size}"
+        return self.set_sample_list_generator(batch(reader, batch_size, drop_last), places)
+
+    def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Take the data from a reader of lists of samples."""
+        if self._imperative:
+            return self.set_batch_generator(map_readers(lambda rows: zip(*rows), reader), places)
+        feed = DataFeeder(self._feed_list, CPUPlace()).feed
+        return self.set_batch_generator(map_readers(lambda x: feed(x).values(), reader), places)
+
+    def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
+        """Take the data from a reader of batches: an array or LoDTensor for each variable."""
+        if not callable(reader):
+            raise TypeError(
+                f"a reader is a function that returns an iterable, not a {type(reader).__name__}; "
+                "pass the generator function without calling it"
+            )
+        self._reader, self._places = map_readers(as_tensors, reader), len(as_list(places)) or 1
+        return self
+
+    def __call__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Self:
+        assert self.iterable, "this loader has iterable=False: call start() and run the program"
+        batches = self._start()
+        if self._imperative:
+            self._items = map(as_variables, batches)
+        else:
+            names = [variable.name for variable in self._feed_list]
+            complete = (_complete(batch, names) for batch in batches)
+            keys = None if self._return_list else names
+            self._items = for_places(complete, self._places, keys, self._drop_last)
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def next(self) -> Any:
+        """The next batch of the pass that `iter` began."""
+        return self.__next__()
+
+    def start(self) -> None:
+        """Begin a pass. Each run of the program takes a batch, or raises EOFException."""
+        assert not self.iterable, "start() is for a loader with iterable=False; loop over this one"
+        self._start()
+
+    def reset(self) -> None:
+        """End the pass, so that `start` can begin another."""
+        assert not self.iterable, "reset() is for a loader with iterable=False; loop over this one"
+        self._stop()
+
+    def next_batch(self) -> list[Tensor]:
+        """What the `read` operator gives the program."""
+        if self._running is None:
+            raise EnforceNotMet("the loader has not been started; call its start() first")
+        if (batch := next(self._running, None)) is None:
+            raise EOFException("the loader has no more data; call reset(), then start() again")
+        batch = _complete(batch, [variable.name for variable in self._feed_list])
+        try:
+            return [feed_value(v.name, x, v.ir) for v, x in zip(self._feed_list, batch)]
+        except ValueError as error:
+            raise EnforceNotMet(str(error)) from None
+
+    def _read_into(self, variables: Sequence[Variable]) -> None:
+        self._feed_list, key = list(variables), uuid.uuid4().hex
+        SOURCES[key] = self
+        block = default_main_program().current_block()
+        block.append_op("read", {}, {"Out": self._feed_list}, {"source": key})
+
+    def _start(self) -> Prefetched:
+        reader = self._reader
+        assert reader, "the loader has no data yet; call one of its set_*_generator methods"
+        self._stop()
+        source = (lambda: in_processes([reader], 1)) if self._use_multiprocess else reader
+        self._running = Prefetched(source, self._capacity)
+        return self._running
+
+    def _stop(self) -> None:
+        if self._running:
+            self._running.stop()
+        self._running = None
+
+
+class PyReader(GeneratorLoader):
+    """A GeneratorLoader under its earlier names."""
+
+    def __init__(
+        self,
+        feed_list: Sequence[Variable] | None = None,
+        capacity: int | None = None,
+        use_double_buffer: bool = True,
+        iterable: bool = True,
+        return_list: bool = False,
+    ) -> None:
+        super().__init__(feed_list, capacity, use_double_buffer, iterable, return_list)
+
+    def decorate_sample_generator(
+        self, sample_generator: Reader, batch_size: int, drop_last: bool = True, places: Any = None
+    ) -> None:
+        """Take the data from a reader of single samples."""
+        self.set_sample_generator(sample_generator, batch_size, drop_last, places)
+
+    decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator
+    decorate_batch_generator = GeneratorLoader.set_batch_generator
+
+
+def _complete(batch: list[LoDTensor], names: list[str]) -> list[LoDTensor]:
+    need(
+        len(batch) == len(names),
+        f"the reader gave a batch of {len(batch)} fields, but feed_list has {len(names)}: {names}",
+    )
+    return batch
