@@ -13,3 +13,6 @@ from refluid.fluid.layers.creation import *
 from refluid.fluid.layers.sampling import *
 from refluid.fluid.layers.shaping import *
 from refluid.fluid.layers.slicing import *
+from refluid.fluid.layers.activations import *
+from refluid.fluid.layers.products import *
+from refluid.fluid.layers.reductions import *

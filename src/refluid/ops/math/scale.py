@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from refluid.ops import Op, Value, apply, numbers, sparse, stands_for, tensors
-from refluid.values import SparseRows, Spec
+from refluid.ops import Op, Value, apply, need, numbers, size, sparse, stands_for, tensors
+from refluid.values import Array, SparseRows, Spec
 
 
 class scale(Op):
@@ -30,3 +30,20 @@ class scale(Op):
 
     def grad(self, d_out: Value) -> Value:
         return apply("scale", X=d_out, scale=self.scale)
+
+
+class increment(Op):
+    """A counter, moved on by `step`."""
+
+    inputs = {"X": numbers}
+    step: float = 1.0
+
+    def infer(self, x: Spec) -> Spec:
+        need(size(x.shape) in (1, -1), f"X must hold one number, not {size(x.shape)}")
+        return x
+
+    def run(self, x: Array) -> Array:
+        return x + (self.step if x.dtype.kind == "f" else int(self.step))
+
+    def grad(self, d_out: Value) -> Value:
+        return d_out
