@@ -1,18 +1,14 @@
 """What `import paddle` gives once the alias is installed: Fluid 1.8.5's top-level package."""
 
-from importlib import import_module
-
-from refluid import compat, fluid
+from refluid import batch, compat, fluid, reader
 from refluid.compat import version
 from refluid.compat.alias import not_provided
 
-__all__ = ["compat", "fluid", "version"]
+__all__ = ["batch", "compat", "fluid", "reader", "version"]
 __version__ = version.full_version
 __git_commit__ = version.commit
 __path__: list[str] = []  # makes this a package; the alias finds its modules
 
 
 def __getattr__(name: str) -> object:
-    if name in ("batch", "reader"):
-        return getattr(import_module("refluid"), name)
     raise AttributeError(not_provided(f"paddle.{name}"))

@@ -8,6 +8,19 @@ from refluid.fluid.framework.descs import OpDescView as OpDesc
 from refluid.fluid.framework.descs import ProgramDescView as ProgramDesc
 from refluid.fluid.framework.descs import VarDescView as VarDesc
 from refluid.fluid.framework.varbase import VarBase
+from refluid.fluid.inference import (
+    AnalysisConfig,
+    AnalysisPredictor,
+    NativeConfig,
+    NativePaddlePredictor,
+    PaddleBuf,
+    PaddleDType,
+    PaddlePlace,
+    PaddlePredictor,
+    PaddleTensor,
+    ZeroCopyTensor,
+    create_paddle_predictor,
+)
 from refluid.fluid.places import get_cuda_device_count, is_compiled_with_cuda
 from refluid.ir import EnforceNotMet, EOFException, Role
 from refluid.ops import GRAD

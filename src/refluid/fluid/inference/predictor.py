@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +21,9 @@ from refluid.kernels import pool
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.plan import plan_for
-from refluid.values import Array, Scope, Tensor, checked_lod, dense
+from refluid.values import Array, LoD, Scope, Tensor, checked_lod, dense
+
+_LONGEST_REMEMBERED = 512
 
 
 @dataclass
@@ -28,7 +31,7 @@ class _Exchange:
     """What one thread has put into the zero-copy tensors, and what its last run gave."""
 
     arrays: dict[str, Array] = field(default_factory=dict)
-    lods: dict[str, Sequence[Any]] = field(default_factory=dict)
+    lods: dict[str, LoD] = field(default_factory=dict)
 
 
 class PaddlePredictor:
@@ -75,7 +78,7 @@ class PaddlePredictor:
                 f"the model has the inputs {list(self._feeds)}, but run was given {len(given)} "
                 f"tensors, named {[tensor.name for tensor in given]}"
             )
-        feeds = {name: self._input(name, tensor, tensor.lod) for name, tensor in zip(names, given)}
+        feeds = {name: self._input(name, tensor) for name, tensor in zip(names, given)}
         return list(map(PaddleTensor._of, self._run(feeds), self._fetches))
 
     def zero_copy_run(self) -> bool:
@@ -130,12 +133,16 @@ class PaddlePredictor:
         """True: a predictor is ready as soon as it is made."""
         return True
 
-    def _input(self, name: str, data: PaddleTensor | Array | None, lod: Sequence[Any]) -> Tensor:
+    def _input(self, name: str, data: PaddleTensor | Array | None, lod: LoD = ()) -> Tensor:
         try:
             if data is None:
                 raise EnforceNotMet("it is empty; fill it with copy_from_cpu")
-            array = data._view() if isinstance(data, PaddleTensor) else data
-            tensor = dense(array, checked_lod(lod, len(array)) if len(lod) else ())
+            if isinstance(data, PaddleTensor):
+                array, lod = data._view(), _lod_of(data.lod)
+            else:
+                array = data
+            if lod and lod[-1].total != len(array):
+                checked_lod(lod, len(array))  # raises, with the numbers
         except EnforceNotMet as error:
             raise EnforceNotMet(f"the input {name!r}: {error}") from None
         var = self._program.blocks[0].vars[name]
@@ -145,7 +152,7 @@ class PaddlePredictor:
                 f"the input {name!r} holds {array.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        return tensor
+        return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
         plan = plan_for(self._program, self._feeds, self._fetches)
@@ -214,7 +221,7 @@ class ZeroCopyTensor:
     def set_lod(self, lod: Iterable[Any]) -> None:
         """Group the rows by offsets, such as `[[0, 2, 5]]`."""
         try:
-            self._predictor._own_exchange().lods[self._name] = checked_lod(lod, None)
+            self._predictor._own_exchange().lods[self._name] = _lod_of(lod)
         except EnforceNotMet as error:
             raise EnforceNotMet(f"the input {self._name!r}: {error}") from None
 
@@ -247,6 +254,19 @@ def create_paddle_predictor(config: AnalysisConfig | NativeConfig) -> PaddlePred
     return (NativePaddlePredictor if isinstance(config, NativeConfig) else AnalysisPredictor)(
         config
     )
+
+
+def _lod_of(offsets: Iterable[Any]) -> LoD:
+    match offsets:
+        case [[0, int(length)]] if length <= _LONGEST_REMEMBERED:
+            return _one_sequence(length)
+    return checked_lod(offsets, None)
+
+
+@lru_cache(_LONGEST_REMEMBERED)
+def _one_sequence(length: int) -> LoD:
+    """Serving one sentence at a time repeats these, and with them all that a Level derives."""
+    return checked_lod([[0, length]], None)
 
 
 def _load(config: NativeConfig) -> SavedModel:
