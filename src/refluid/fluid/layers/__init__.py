@@ -16,3 +16,5 @@ from refluid.fluid.layers.slicing import *
 from refluid.fluid.layers.activations import *
 from refluid.fluid.layers.products import *
 from refluid.fluid.layers.reductions import *
+from refluid.fluid.layers.searching import *
+from refluid.fluid.layers.sequence_lod import *

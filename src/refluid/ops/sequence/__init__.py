@@ -1,3 +1,13 @@
 """Operators on variable-length sequences."""
 
-from refluid.ops.sequence import expand
+from refluid.ops.sequence import (
+    beams,
+    ctc,
+    expand,
+    images,
+    levels,
+    pooling,
+    rearranging,
+    trees,
+    windows,
+)
