@@ -47,3 +47,5 @@ from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from refluid.fluid.param_attr import ParamAttr
 from refluid.fluid.data_feeder import DataFeeder
+from refluid.fluid import average, clip, compiler, evaluator, metrics, optimizer, regularizer
+from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy

@@ -14,3 +14,4 @@ from refluid.fluid.dygraph.base import (
 )
 from refluid.fluid.dygraph.container import LayerList, ParameterList, Sequential
 from refluid.fluid.dygraph.layers import Layer
+from refluid.fluid.dygraph.learning_rate_scheduler import *

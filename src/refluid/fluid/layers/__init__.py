@@ -18,3 +18,4 @@ from refluid.fluid.layers.products import *
 from refluid.fluid.layers.reductions import *
 from refluid.fluid.layers.searching import *
 from refluid.fluid.layers.sequence_lod import *
+from refluid.fluid.layers.learning_rate_scheduler import *

@@ -1,3 +1,3 @@
 """One step of each optimizer."""
 
-from refluid.ops.optimizers import sgd
+from refluid.ops.optimizers import adam, adaptive, averaging, private, proximal, sgd

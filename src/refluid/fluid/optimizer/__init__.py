@@ -1,0 +1,36 @@
+"""Optimizers, under both of Fluid's spellings."""
+
+from refluid.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
+from refluid.fluid.optimizer.base import Optimizer
+from refluid.fluid.optimizer.methods import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    AdamaxOptimizer,
+    AdamOptimizer,
+    DecayedAdagradOptimizer,
+    DpsgdOptimizer,
+    FtrlOptimizer,
+    LambOptimizer,
+    LarsMomentumOptimizer,
+    MomentumOptimizer,
+    RMSPropOptimizer,
+    SGDOptimizer,
+)
+from refluid.fluid.optimizer.wrappers import (
+    LookaheadOptimizer,
+    PipelineOptimizer,
+    RecomputeOptimizer,
+)
+
+Adadelta = AdadeltaOptimizer
+Adagrad = AdagradOptimizer
+Adam = AdamOptimizer
+Adamax = AdamaxOptimizer
+DecayedAdagrad = DecayedAdagradOptimizer
+Dpsgd = DpsgdOptimizer
+Ftrl = FtrlOptimizer
+Lamb = LambOptimizer
+LarsMomentum = LarsMomentumOptimizer
+Momentum = MomentumOptimizer
+RMSProp = RMSPropOptimizer
+SGD = SGDOptimizer
