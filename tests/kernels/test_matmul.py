@@ -57,7 +57,7 @@ def test_activations_keep_their_digits_over_the_whole_range(activation):
 
 def test_operands_that_do_not_fit_are_refused(randn, threads):
     for y, out in [(randn(5, 3), None), (randn(4, 3), randn(2, 4)), (randn(4, 3), randn(3, 2).T)]:
-        with pytest.raises(ValueError, match="does not fit"):
-            matmul(randn(2, 4), y, out=out)
+        with pytest.raises(ValueError, match="do not fit"):
+            matmul(randn(2, 4), pack(y), out=out)
     with pytest.raises(TypeError):
         matmul(randn(2, 4).astype(np.float64), pack(randn(4, 3)))

@@ -73,8 +73,5 @@ def test_an_error_in_a_task_reaches_the_caller():
         pool.run([int, lambda: 1 / 0])
 
 
-def test_scratch_is_aligned_and_keeps_no_huge_buffer():
-    scratch = pool.Scratch()
-    assert scratch.take(3, 5).ctypes.data % 128 == 0
-    assert scratch.take(1 << 24).ctypes.data % 128 == 0
-    assert scratch.buffer.size == 15
+def test_aligned_arrays_start_on_the_widest_vector():
+    assert {pool.aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}

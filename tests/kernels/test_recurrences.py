@@ -1,6 +1,7 @@
 """The GRU and the LSTM, against one token at a time in float64."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -17,6 +18,20 @@ ACT = {
     "relu": lambda x: np.maximum(x, 0),
 }
 BATCHES = [(1, [3]), (7, [2, 0, 5, 1, 0]), (33, [3, 1, 2] * 19), (130, [4] * 7), (5, [0]), (5, [])]
+
+
+class GruSettings(NamedTuple):
+    reverse: bool = False
+    origin_mode: bool = False
+    gate_activation: str = "sigmoid"
+    activation: str = "tanh"
+
+
+class LstmSettings(NamedTuple):
+    reverse: bool = False
+    gate_activation: str = "sigmoid"
+    cell_activation: str = "tanh"
+    candidate_activation: str = "tanh"
 
 
 def visits(offsets, reverse):
@@ -65,10 +80,10 @@ def assert_gradients(function, inputs, gradients, cotangent, randn):
 @pytest.mark.parametrize(
     "settings, started",
     [
-        (gru.Settings(), False),
-        (gru.Settings(True, True), True),
-        (gru.Settings(True, False, "tanh", "relu"), False),
-        (gru.Settings(False, True, "sigmoid", "identity"), True),
+        (GruSettings(), False),
+        (GruSettings(True, True), True),
+        (GruSettings(True, False, "tanh", "relu"), False),
+        (GruSettings(False, True, "sigmoid", "identity"), True),
     ],
 )
 def test_gru(width, lengths, settings, started, randn, threads):
@@ -78,16 +93,15 @@ def test_gru(width, lengths, settings, started, randn, threads):
     given = h0 if started else None
     wider, gates = np.full((rows, width + 2), 7, np.float32), np.empty_like(x)
     hidden = wider[:, 1:-1]
-    cell = gru.Gru(gru.pack(weight), settings, hidden, given, keep=True)
-    walk.run_layers([walk.Layer(cell, x, gates=gates)], offsets, weight.size)
+    layer = walk.Layer(gru.prepare(weight, False, *settings))
+    walk.run_layers([layer], offsets, x, [hidden], [given], gates)
     np.testing.assert_allclose(hidden, plain_gru(settings, offsets, x, weight, h0), atol=1e-5)
     assert (wider[:, [0, -1]] == 7).all()
 
     d_hidden = randn(rows, width)
     previous = earlier(hidden, given, Level(offsets), settings.reverse)
-    d_x, d_h0, d_weight = gru.backward(
-        gru.pack(weight, True), settings, offsets, gates, previous, d_hidden
-    )
+    cell = gru.prepare(weight, True, *settings)
+    d_x, d_h0, d_weight = gru.backward(cell, offsets, gates, previous, d_hidden)
     inputs, gradients = [x, weight, h0], [d_x, d_weight, d_h0]
     assert_gradients(
         lambda *a: plain_gru(settings, offsets, *a), inputs, gradients, d_hidden, randn
@@ -98,9 +112,9 @@ def test_gru(width, lengths, settings, started, randn, threads):
 @pytest.mark.parametrize(
     "settings, full",
     [
-        (lstm.Settings(), False),
-        (lstm.Settings(True), True),
-        (lstm.Settings(False, "sigmoid", "identity", "relu"), True),
+        (LstmSettings(), False),
+        (LstmSettings(True), True),
+        (LstmSettings(False, "sigmoid", "identity", "relu"), True),
     ],
 )
 def test_lstm(width, lengths, settings, full, randn, threads):
@@ -109,17 +123,18 @@ def test_lstm(width, lengths, settings, full, randn, threads):
     extras = [randn(count, width) * full for count in (3, len(lengths), len(lengths))]
     peepholes, *firsts = extras if full else [None] * 3
     states, gates = np.empty((2, rows, width), np.float32), np.empty_like(x)
-    cell = lstm.Lstm(lstm.pack(weight), peepholes, settings, *states, *firsts, keep=True)
-    walk.run_layers([walk.Layer(cell, x, gates=gates)], offsets, weight.size)
+    ahead, back = (
+        lstm.prepare(weight, transposed, *settings)._replace(peepholes=walk.given(peepholes))
+        for transposed in (False, True)
+    )
+    walk.run_layers([walk.Layer(ahead)], offsets, x, states, firsts, gates)
     inputs = [x, weight, *extras]
     np.testing.assert_allclose(states, plain_lstm(settings, offsets, *inputs), atol=1e-5)
 
     d_states = np.stack([randn(rows, width), randn(rows, width) * full])
     given = d_states[0], d_states[1] if full else None
     cells = earlier(states[1], firsts[1], Level(offsets), settings.reverse), states[1]
-    d_x, *d_firsts = lstm.backward(
-        lstm.pack(weight, True), peepholes, settings, offsets, gates, *cells, *given
-    )
+    d_x, *d_firsts = lstm.backward(back, offsets, gates, *cells, *given)
     gradients = [d_x, None, None, *d_firsts]
     assert_gradients(
         lambda *a: plain_lstm(settings, offsets, *a), inputs, gradients, d_states, randn
@@ -131,28 +146,28 @@ def test_projected_layers_fill_a_concatenation(randn, threads, monkeypatch):
     offsets = np.cumsum([0, 3, 9, 0, 20, 1, 6])
     x, out = randn(offsets[-1], 11), np.empty((offsets[-1], 18), np.float32)
     layers, expected = [], []
-    for reverse, columns in zip((False, True), np.split(out, 2, axis=1)):
-        projection, bias, weight = randn(11, 27), randn(27), randn(9, 27) / 3
-        cell = gru.Gru(gru.pack(weight), gru.Settings(reverse), columns)
-        layers.append(walk.Layer(cell, x, pack(projection), bias))
+    for reverse, columns in enumerate([slice(0, 9), slice(9, 18)]):
+        projection, bias, weight = randn(11, 27), randn(1, 27), randn(9, 27) / 3
+        settings = GruSettings(bool(reverse))
+        cell = gru.prepare(weight, False, *settings)
+        layers.append(walk.Layer(cell, bias, pack(projection), columns))
         inputs = x @ projection + bias, weight, np.zeros((6, 9))
-        expected.append(plain_gru(cell.settings, offsets, *inputs))
-    walk.run_layers(layers, offsets, 1000)
+        expected.append(plain_gru(settings, offsets, *inputs))
+    walk.run_layers(layers, offsets, x, [out])
     np.testing.assert_allclose(out, np.hstack(expected), atol=1e-5)
 
 
-@pytest.mark.parametrize("offsets", [[0, 9], [0, 3], [1, 4], [0, 6, 4], [0, -2, 4], []])
-def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn):
-    layer = walk.Layer(gru.Gru(gru.pack(randn(2, 6)), gru.Settings(), randn(4, 2)), randn(4, 6))
-    with pytest.raises(ValueError, match="do not divide 4 rows"):
-        walk.run_layers([layer], np.array(offsets, np.int64), 1)
+@pytest.mark.parametrize("offsets", [[0, 9], [0, 3], [1, 4], [1, 3, 5], [0, 6, 4], [0, -2, 4], []])
+def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn, threads):
+    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
+    with pytest.raises(ValueError, match="do not divide the rows"):
+        walk.run_layers([layer], np.array(offsets, np.int64), randn(4, 6), [randn(4, 2)])
 
 
-@pytest.mark.parametrize("wrong", [{"hidden": (3, 2)}, {"x": (4, 5)}, {"h0": (1, 2)}])
-def test_arrays_of_the_wrong_shape_are_refused(wrong, randn):
-    hidden, x, h0 = (
-        randn(*s) for s in {"hidden": (4, 2), "x": (4, 6), "h0": (2, 2), **wrong}.values()
-    )
-    layer = walk.Layer(gru.Gru(gru.pack(randn(2, 6)), gru.Settings(), hidden, h0), x)
-    with pytest.raises(ValueError, match="expected contiguous rows"):
-        walk.run_layers([layer], np.array([0, 1, 4]), 1)
+@pytest.mark.parametrize("wrong", [{"hidden": (3, 2)}, {"x": (4, 5)}, {"h0": (2, 3)}])
+def test_arrays_of_the_wrong_shape_are_refused(wrong, randn, threads):
+    shapes = {"hidden": (4, 2), "x": (4, 6), "h0": (2, 2), **wrong}
+    hidden, x, h0 = (randn(*shape) for shape in shapes.values())
+    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
+    with pytest.raises(ValueError, match="do not fit"):
+        walk.run_layers([layer], np.array([0, 1, 4]), x, [hidden], [h0])

@@ -2,14 +2,20 @@
 
 import numpy as np
 
-from refluid.kernels import pool, walk
 from refluid.kernels.jit import Cube, Indices, Matrix, OutIndices, OutMatrix, Row, inlined, kernel
-from refluid.kernels.matmul import Packed, pack, rows_of
-from refluid.kernels.simd import LANES, load, splat, store, total, vectors, where_greater
+from refluid.kernels.matmul import Packed, need_shape, pack, room_for, rows_of
+from refluid.kernels.simd import (
+    LANES,
+    keep_alive,
+    load,
+    splat,
+    store,
+    total,
+    vectors,
+    where_greater,
+)
 from refluid.kernels.tile import strip, window
-from refluid.kernels.walk import Part, shaped
-
-_scores = pool.Scratch()
+from refluid.kernels.walk import Part, need_offsets, run_parts
 
 
 def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indices) -> OutIndices:
@@ -19,19 +25,12 @@ def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indice
     each tag to each; `steps` is `pack(transition[2:])`.
     """
     emission, transition = rows_of(emission), rows_of(transition)
-    rows, tags = emission.shape
-    shaped((tags + 2, tags), transition)
-    if steps.shape != (tags, tags) or not tags:
-        raise ValueError(f"cannot choose among {tags} tags with steps of shape {steps.shape}")
-    path = np.empty(rows, np.int64)
+    path = np.empty(len(emission), np.int64)
 
     def decode(part: Part) -> None:
-        scores = _scores.take(part.rows.stop - part.rows.start, len(steps.panels) * LANES)
-        _viterbi(
-            emission[part.rows], transition, steps.panels, part.offsets, scores, path[part.rows]
-        )
+        _viterbi(emission[part.rows], transition, steps.panels, part.offsets, path[part.rows])
 
-    walk.run_parts(decode, offsets, rows, 4 * tags * tags)
+    run_parts(decode, offsets, len(path), 4 * transition.size)
     return path
 
 
@@ -51,13 +50,17 @@ def _viterbi(
     transition: Matrix,
     panels: Cube,
     offsets: Indices,
-    scores: OutMatrix,
     path: OutIndices,
 ) -> None:
     """Only the best scores are kept. Who won is worked out again, along the best path alone."""
     tags = emission.shape[1]
+    need_offsets(offsets, len(emission))
+    need_shape(transition, tags + 2, tags)
+    if not tags or panels.shape[:2] != ((tags + LANES - 1) // LANES, tags):
+        raise ValueError("the shapes do not fit")
+    scores = room_for(len(emission), tags)
     for sequence in range(len(offsets) - 1):
-        first, end = offsets[sequence] - offsets[0], offsets[sequence + 1] - offsets[0]
+        first, end = offsets[sequence], offsets[sequence + 1]
         for token in range(first, end):
             for p in range(len(panels)):
                 if token == first:
@@ -83,18 +86,16 @@ def propagate(
     """
     evidence, opening = rows_of(evidence), rows_of(opening[None])
     rows, tags = evidence.shape
-    shaped((1, tags), opening)
-    shaped((tags, tags), rows_of(steps))
+    if (opening.shape, steps.shape) != ((1, tags), (tags, tags)):
+        raise ValueError("the shapes do not fit")
     panels = pack(steps).panels
     priors, beliefs = (np.empty((rows, tags), np.float32) for _ in range(2))
 
     def spread(part: Part) -> None:
         own = (each[part.rows] for each in (evidence, priors, beliefs))
-        _propagate(
-            *own, opening, panels, part.offsets, reverse, _scores.take(1, len(panels) * LANES)
-        )
+        _propagate(*own, opening, panels, part.offsets, reverse)
 
-    walk.run_parts(spread, offsets, rows, 4 * tags * tags)
+    run_parts(spread, offsets, rows, 4 * tags * tags)
     return priors, beliefs
 
 
@@ -107,11 +108,12 @@ def _propagate(
     panels: Cube,
     offsets: Indices,
     reverse: bool,
-    work: OutMatrix,
 ) -> None:
+    need_offsets(offsets, len(evidence))
+    work = room_for(1, evidence.shape[1])
     prior, sums, steps = vectors(work, 0), window(work, 0, 0), window(panels, 0, 0)
     for sequence in range(len(offsets) - 1):
-        first, end = offsets[sequence] - offsets[0], offsets[sequence + 1] - offsets[0]
+        first, end = offsets[sequence], offsets[sequence + 1]
         for p in range(len(panels)):
             prior[p] = load(opening, 0, p * LANES)
         for step in range(end - first):
@@ -126,3 +128,4 @@ def _propagate(
             strip(
                 1, panels.shape[1], len(panels), window(beliefs, token, 0), steps, sums, sums, steps
             )
+    keep_alive(work)

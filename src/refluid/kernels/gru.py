@@ -4,38 +4,50 @@ Its gates are update, reset and candidate, in that order. Its weight's memory ho
 [width, 2 * width] matrix for the first two, and then a [width, width] one for the third.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from refluid.kernels import walk
 from refluid.kernels.activations import CODES, activate, slope
-from refluid.kernels.jit import Cube, Indices, Matrix, OutCube, OutMatrix, kernel
-from refluid.kernels.matmul import matmul, rows_of
-from refluid.kernels.simd import LANES, splat, vectors
-from refluid.kernels.walk import Part, add_product, gather, scatter, shaped, starting
+from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
+from refluid.kernels.matmul import matmul, need_shape, rows_of
+from refluid.kernels.simd import LANES, keep_alive, splat, vectors
+from refluid.kernels.walk import (
+    Part,
+    add_product,
+    blocks,
+    gather,
+    pack_gates,
+    run_parts,
+    scatter,
+    starting,
+    walk,
+)
 
 UPDATE, RESET, CANDIDATE = range(3)
 
 
-class Settings(NamedTuple):
-    """What tells one GRU from another, besides its weights."""
+class Gru(NamedTuple):
+    """The cell of a `walk.Layer`. Its fields are the first arguments of its kernels."""
 
-    reverse: bool = False
-    origin_mode: bool = False  # whether the update gate weighs the old state, not the candidate
-    gate_activation: str = "sigmoid"
-    activation: str = "tanh"
+    weights: Cube
+    reverse: bool
+    origin_mode: bool  # whether the update gate weighs the old state, not the candidate
+    gate_code: int
+    code: int
 
-    def codes(self) -> tuple[bool, int, int]:
-        """The settings that the compiled steps read."""
-        return bool(self.origin_mode), CODES[self.gate_activation], CODES[self.activation]
+    @property
+    def forward(self) -> Any:
+        return _forward
 
 
-def pack(weight: Matrix, transposed: bool = False) -> Cube:
-    """The weight as `Gru` reads it or, transposed, as `backward` does."""
+def prepare(
+    weight: Matrix, transposed: bool, reverse: bool, origin_mode: bool, gate: str, activation: str
+) -> Gru:
+    """A GRU ready to run or, if `transposed`, ready for `backward`."""
     both, candidate = _halves(weight)
-    matrices = [*np.split(both, 2, axis=1), candidate]
-    return walk.pack_gates([matrix.T for matrix in matrices] if transposed else matrices)
+    weights = pack_gates([*np.split(both, 2, axis=1), candidate], transposed)
+    return Gru(weights, reverse, origin_mode, CODES[gate], CODES[activation])
 
 
 def _halves(weight: Matrix) -> tuple[Matrix, Matrix]:
@@ -45,47 +57,25 @@ def _halves(weight: Matrix) -> tuple[Matrix, Matrix]:
     )
 
 
-class Gru(NamedTuple):
-    """The `Cell` of a `Layer`. It fills `hidden`, and leaves the gates activated if `keep`."""
-
-    weights: Cube
-    settings: Settings
-    hidden: OutMatrix
-    h0: Matrix | None = None
-    keep: bool = False
-
-    def advance(self, part: Part, gates: OutMatrix) -> None:
-        """Take a part through all its steps."""
-        hidden, width = self.hidden[part.rows], self.weights.shape[1]
-        h0 = None if self.h0 is None else self.h0[part.sequences]
-        state = starting(h0, len(part.offsets) - 1, width)
-        rows = part.rows.stop - part.rows.start
-        shaped((rows, width), hidden)
-        shaped((rows, 3 * width), gates)
-        _forward(
-            *part.walk(self.settings.reverse),
-            *self.settings.codes(),
-            *(self.weights, gates, state, hidden, h0 is None, self.keep, walk.blocks(5, width)),
-        )
-
-
 @kernel
 def _forward(
-    tokens: Indices,
-    owners: Indices,
-    bounds: Indices,
+    weights: Cube,
+    reverse: bool,
     origin_mode: bool,
     gate_code: int,
     code: int,
-    weights: Cube,
+    offsets: Indices,
     gates: OutMatrix,
-    state: OutMatrix,
-    hidden: OutMatrix,
-    from_zero: bool,
     keep: bool,
-    work: OutCube,
+    hidden: OutMatrix,
+    h0: Matrix,
 ) -> None:
-    width = hidden.shape[1]
+    """Fills `hidden`. If `keep`, it also leaves the gates activated."""
+    width, from_zero = weights.shape[1], not len(h0)
+    need_shape(gates, len(hidden), 3 * width)
+    need_shape(hidden, len(hidden), width)
+    tokens, owners, bounds = walk(offsets, len(hidden), reverse)
+    state, work = starting(h0, len(offsets) - 1, width), blocks(5, width)
     u, r, c = vectors(work, UPDATE), vectors(work, RESET), vectors(work, CANDIDATE)
     h, reset_h = vectors(work, 3), vectors(work, 4)
     for b in range(len(bounds) - 1):
@@ -109,36 +99,26 @@ def _forward(
         scatter(h, hidden, rows, 0, width)
         for gate in range(3 if keep else 0):
             scatter(vectors(work, gate), gates, rows, gate * width, width)
+    keep_alive(work)
 
 
 def backward(
-    weights: Cube,
-    settings: Settings,
-    offsets: Indices,
-    gates: Matrix,
-    previous: Matrix,
-    d_hidden: Matrix,
+    cell: Gru, offsets: Indices, gates: Matrix, previous: Matrix, d_hidden: Matrix
 ) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
     """The gradients of the gates' input, the first state and the weight.
 
-    `weights` are packed transposed. `previous` is the state that each token's step began with.
+    `previous` is the state that each token's step began with.
     """
-    rows, width = len(gates), weights.shape[1]
-    gates, previous, d_hidden = map(rows_of, (gates, previous, d_hidden))
-    shaped((rows, width), previous, d_hidden)
-    shaped((rows, 3 * width), gates)
+    width = cell.weights.shape[1]
     d_gates, reset_h = (np.empty(like.shape, np.float32) for like in (gates, previous))
-    d_state = starting(None, len(offsets) - 1, width)
+    by_token = [*map(rows_of, (gates, previous, d_hidden)), d_gates, reset_h]
+    d_state = np.zeros((len(offsets) - 1, width), np.float32)
 
     def retreat(part: Part) -> None:
-        _backward(
-            *part.walk(settings.reverse),
-            *settings.codes(),
-            *(each[part.rows] for each in (gates, previous, d_hidden, d_gates, reset_h)),
-            *(weights, d_state[part.sequences], walk.blocks(7, width)),
-        )
+        own = (matrix[part.rows] for matrix in by_token)
+        _backward(*cell, part.offsets, *own, d_state[part.sequences])
 
-    walk.run_parts(retreat, offsets, rows, weights.size)
+    run_parts(retreat, offsets, len(gates), cell.weights.size)
     d_weight = np.empty((width, 3 * width), np.float32)
     d_both, d_candidate = _halves(d_weight)
     matmul(previous.T, d_gates[:, : 2 * width], out=d_both)
@@ -148,23 +128,26 @@ def backward(
 
 @kernel
 def _backward(
-    tokens: Indices,
-    owners: Indices,
-    bounds: Indices,
+    weights: Cube,
+    reverse: bool,
     origin_mode: bool,
     gate_code: int,
     code: int,
+    offsets: Indices,
     gates: Matrix,
     previous: Matrix,
     d_hidden: Matrix,
     d_gates: OutMatrix,
     reset_h: OutMatrix,
-    weights: Cube,
     d_state: OutMatrix,
-    work: OutCube,
 ) -> None:
     """Each gate's block is overwritten by the gradient of that gate's input."""
-    width = previous.shape[1]
+    width = weights.shape[1]
+    need_shape(gates, len(gates), 3 * width)
+    need_shape(previous, len(gates), width)
+    need_shape(d_hidden, len(gates), width)
+    tokens, owners, bounds = walk(offsets, len(gates), reverse)
+    work = blocks(7, width)
     u, r, c = vectors(work, UPDATE), vectors(work, RESET), vectors(work, CANDIDATE)
     h, d_h, d_out, d_reset_h = (
         vectors(work, 3),
@@ -197,3 +180,4 @@ def _backward(
         scatter(h, reset_h, rows, 0, width)
         for gate in range(3):
             scatter(vectors(work, gate), d_gates, rows, gate * width, width)
+    keep_alive(work)

@@ -47,7 +47,6 @@ _OPTIONS = {
     "fastmath": {"contract"},  # fused multiply-adds only: NaN, infinity and order all count
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
-    "_nrt": False,  # kernels allocate nothing, so their arrays need no reference counts
 }
 
 
@@ -84,19 +83,24 @@ KERNELS: list[Compiled] = []
 
 
 def kernel(function: Callable[..., Any]) -> Compiled:
-    """Compile a function that Python calls. It checks no index: its caller checks the shapes."""
-    KERNELS.append(Compiled(function, cache=True))
+    """Compile a function that Python calls. No index is checked, so check the shapes first."""
+    KERNELS.append(Compiled(function, cache=True, _nrt=True))
     return KERNELS[-1]
 
 
 def helper(function: Callable[..., Any]) -> Compiled:
-    """Compile a function that only compiled code calls."""
-    return Compiled(function, no_cpython_wrapper=True)
+    """Compile a function for compiled code to call. It makes no arrays, so it counts no uses."""
+    return Compiled(function, no_cpython_wrapper=True, _nrt=False)
+
+
+def allocating(function: Callable[..., Any]) -> Compiled:
+    """A helper that may make arrays and return them."""
+    return Compiled(function, no_cpython_wrapper=True, _nrt=True)
 
 
 def inlined(function: Callable[..., Any]) -> Compiled:
     """A helper whose body is copied into its callers, so that vectors stay in registers."""
-    return Compiled(function, no_cpython_wrapper=True, forceinline=True)
+    return Compiled(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
 
 
 @cache

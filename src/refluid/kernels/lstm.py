@@ -4,74 +4,51 @@ Its gates are candidate, input, forget and output, in that order. Peepholes are 
 matrix for the last three.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from refluid.kernels import walk
 from refluid.kernels.activations import CODES, activate, slope
-from refluid.kernels.jit import Cube, Indices, Matrix, OutCube, OutMatrix, helper, kernel
-from refluid.kernels.matmul import rows_of
-from refluid.kernels.simd import LANES, Vectors, load, splat, vectors
-from refluid.kernels.walk import Part, add_product, gather, scatter, shaped, starting
+from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper, kernel
+from refluid.kernels.matmul import need_shape
+from refluid.kernels.simd import LANES, Vectors, keep_alive, load, splat, vectors
+from refluid.kernels.walk import (
+    Part,
+    add_product,
+    blocks,
+    gather,
+    given,
+    pack_gates,
+    run_parts,
+    scatter,
+    starting,
+    walk,
+)
 
 CANDIDATE, INPUT, FORGET, OUTPUT = range(4)
 
 
-class Settings(NamedTuple):
-    """What tells one LSTM from another, besides its weights."""
-
-    reverse: bool = False
-    gate_activation: str = "sigmoid"
-    cell_activation: str = "tanh"
-    candidate_activation: str = "tanh"
-
-    def codes(self) -> list[int]:
-        """The settings that the compiled steps read."""
-        return [CODES[name] for name in self[1:]]
-
-
-def pack(weight: Matrix, transposed: bool = False) -> Cube:
-    """The weight as `Lstm` reads it or, transposed, as `backward` does."""
-    shaped((len(weight), 4 * len(weight)), rows_of(weight))
-    matrices = np.split(weight, 4, axis=1)
-    return walk.pack_gates([matrix.T for matrix in matrices] if transposed else matrices)
-
-
-def _or_no_rows(matrix: Matrix | None, rows: int, width: int) -> Matrix:
-    """Compiled code takes a matrix that is not given as an empty one."""
-    if matrix is None:
-        return np.empty((0, width), np.float32)
-    shaped((rows, width), matrix := rows_of(matrix))
-    return matrix
-
-
 class Lstm(NamedTuple):
-    """The `Cell` of a `Layer`. It fills `hidden` and `cells`; if `keep`, gates stay activated."""
+    """The cell of a `walk.Layer`. Its fields are the first arguments of its kernels."""
 
     weights: Cube
-    peepholes: Matrix | None
-    settings: Settings
-    hidden: OutMatrix
-    cells: OutMatrix
-    h0: Matrix | None = None
-    c0: Matrix | None = None
-    keep: bool = False
+    reverse: bool
+    gate_code: int
+    cell_code: int
+    candidate_code: int
+    peepholes: Matrix = given(None)
 
-    def advance(self, part: Part, gates: OutMatrix) -> None:
-        """Take a part through all its steps."""
-        hidden, cells, width = self.hidden[part.rows], self.cells[part.rows], self.weights.shape[1]
-        firsts = (None if first is None else first[part.sequences] for first in (self.h0, self.c0))
-        rows = part.rows.stop - part.rows.start
-        shaped((rows, width), hidden, cells)
-        shaped((rows, 4 * width), gates)
-        _forward(
-            *part.walk(self.settings.reverse),
-            *self.settings.codes(),
-            *(starting(first, len(part.offsets) - 1, width) for first in firsts),
-            *(self.weights, _or_no_rows(self.peepholes, 3, width), gates, hidden, cells),
-            *(self.keep, walk.blocks(6, width)),
-        )
+    @property
+    def forward(self) -> Any:
+        return _forward
+
+
+def prepare(
+    weight: Matrix, transposed: bool, reverse: bool, gate: str, cell: str, candidate: str
+) -> Lstm:
+    """An LSTM without peepholes, ready to run or, if `transposed`, ready for `backward`."""
+    weights = pack_gates(np.split(weight, 4, axis=1), transposed)
+    return Lstm(weights, reverse, CODES[gate], CODES[cell], CODES[candidate])
 
 
 @helper
@@ -86,23 +63,33 @@ def _peep(out: Vectors, x: Vectors, peepholes: Matrix, gate: int, rows: int) -> 
 
 @kernel
 def _forward(
-    tokens: Indices,
-    owners: Indices,
-    bounds: Indices,
+    weights: Cube,
+    reverse: bool,
     gate_code: int,
     cell_code: int,
     candidate_code: int,
-    h_state: OutMatrix,
-    c_state: OutMatrix,
-    weights: Cube,
     peepholes: Matrix,
+    offsets: Indices,
     gates: OutMatrix,
+    keep: bool,
     hidden: OutMatrix,
     cells: OutMatrix,
-    keep: bool,
-    work: OutCube,
+    h0: Matrix,
+    c0: Matrix,
 ) -> None:
-    width = hidden.shape[1]
+    """Fills `hidden` and `cells`. If `keep`, it also leaves the gates activated."""
+    width, count = weights.shape[1], len(offsets) - 1
+    need_shape(gates, len(gates), 4 * width)
+    need_shape(hidden, len(gates), width)
+    need_shape(cells, len(gates), width)
+    if len(peepholes):
+        need_shape(peepholes, 3, width)
+    tokens, owners, bounds = walk(offsets, len(gates), reverse)
+    h_state, c_state, work = (
+        starting(h0, count, width),
+        starting(c0, count, width),
+        blocks(6, width),
+    )
     new, admit = vectors(work, CANDIDATE), vectors(work, INPUT)
     retain, emit = vectors(work, FORGET), vectors(work, OUTPUT)
     h, c = vectors(work, 4), vectors(work, 5)
@@ -132,12 +119,11 @@ def _forward(
         scatter(c, cells, rows, 0, width)
         for gate in range(4 if keep else 0):
             scatter(vectors(work, gate), gates, rows, gate * width, width)
+    keep_alive(work)
 
 
 def backward(
-    weights: Cube,
-    peepholes: Matrix | None,
-    settings: Settings,
+    cell: Lstm,
     offsets: Indices,
     gates: Matrix,
     old_cells: Matrix,
@@ -147,51 +133,47 @@ def backward(
 ) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
     """The gradients of the gates' input, the first hidden state and the first cell.
 
-    `weights` are packed transposed. `old_cells` are the cells that each token's step began with.
+    `old_cells` are the cells that each token's step began with.
     """
-    rows, width = len(gates), weights.shape[1]
-    gates, old_cells, cells, d_hidden = map(rows_of, (gates, old_cells, cells, d_hidden))
-    shaped((rows, width), old_cells, cells, d_hidden)
-    shaped((rows, 4 * width), gates)
-    peepholes, d_cells = _or_no_rows(peepholes, 3, width), _or_no_rows(d_cells, rows, width)
     d_gates = np.empty(gates.shape, np.float32)
-    d_h0, d_c0 = (starting(None, len(offsets) - 1, width) for _ in range(2))
+    by_token = [*map(given, (gates, old_cells, cells, d_hidden, d_cells)), d_gates]
+    d_h0, d_c0 = (np.zeros((len(offsets) - 1, cell.weights.shape[1]), np.float32) for _ in "hc")
 
     def retreat(part: Part) -> None:
-        _backward(
-            *part.walk(settings.reverse),
-            *settings.codes(),
-            *(each[part.rows] for each in (gates, old_cells, cells, d_hidden, d_cells, d_gates)),
-            *(weights, peepholes, d_h0[part.sequences], d_c0[part.sequences]),
-            walk.blocks(9, width),
-        )
+        own = (matrix[part.rows] for matrix in by_token)
+        _backward(*cell, part.offsets, *own, d_h0[part.sequences], d_c0[part.sequences])
 
-    walk.run_parts(retreat, offsets, rows, weights.size)
+    run_parts(retreat, offsets, len(gates), cell.weights.size)
     return d_gates, d_h0, d_c0
 
 
 @kernel
 def _backward(
-    tokens: Indices,
-    owners: Indices,
-    bounds: Indices,
+    weights: Cube,
+    reverse: bool,
     gate_code: int,
     cell_code: int,
     candidate_code: int,
+    peepholes: Matrix,
+    offsets: Indices,
     gates: Matrix,
     old_cells: Matrix,
     cells: Matrix,
     d_hidden: Matrix,
     d_cells: Matrix,
     d_gates: OutMatrix,
-    weights: Cube,
-    peepholes: Matrix,
     d_h_state: OutMatrix,
     d_c_state: OutMatrix,
-    work: OutCube,
 ) -> None:
     """Each gate's block is overwritten by the gradient of that gate's input."""
-    width = cells.shape[1]
+    width = weights.shape[1]
+    need_shape(gates, len(gates), 4 * width)
+    for states in (old_cells, cells, d_hidden, d_cells if len(d_cells) else cells):
+        need_shape(states, len(gates), width)
+    if len(peepholes):
+        need_shape(peepholes, 3, width)
+    tokens, owners, bounds = walk(offsets, len(gates), reverse)
+    work = blocks(9, width)
     new, admit = vectors(work, CANDIDATE), vectors(work, INPUT)
     retain, emit = vectors(work, FORGET), vectors(work, OUTPUT)
     d_h, d_c, d_out = vectors(work, 4), vectors(work, 5), vectors(work, 6)
@@ -231,3 +213,4 @@ def _backward(
             scatter(vectors(work, gate), d_gates, rows, gate * width, width)
         scatter(d_h, d_h_state, sequences, 0, width)
         scatter(d_c, d_c_state, sequences, 0, width)
+    keep_alive(work)

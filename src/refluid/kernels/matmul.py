@@ -5,26 +5,31 @@ left one pass over them. Weights are packed once, as `Packed`; any other matrix,
 """
 
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from refluid.kernels import pool
 from refluid.kernels.activations import CODES, IDENTITY, activated
-from refluid.kernels.jit import Cube, Matrix, OutCube, OutMatrix, helper, inlined, kernel
-from refluid.kernels.simd import LANES, load, splat, store, transpose, vectors
-from refluid.kernels.tile import ROWS, strip, window
+from refluid.kernels.jit import (
+    Cube,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    allocating,
+    helper,
+    inlined,
+    kernel,
+)
+from refluid.kernels.simd import LANES, keep_alive, load, splat, store, transpose, vectors
+from refluid.kernels.tile import ROWS, address_of, strip, window
 
 _DEPTH = 256  # of a block, at most: a strip of the left operand stays in the first-level cache
 CACHED = 72 * 1024 // LANES  # vectors in a block, at most
 _WIDTH = 1024 // LANES  # panels in a block, at most
-# The first rows of the three areas of a product's work space, and its end.
-_BIAS, _EDGE, _BLOCK, _END = accumulate([0, _WIDTH, ROWS, CACHED])
 
-_NO_MATRIX = np.empty((0, 0), np.float32)
+ABSENT = np.empty((0, 0), np.float32)  # to compiled code, a matrix that is not given has no rows
 _NO_PANELS = np.empty((0, 0, LANES), np.float32)
-_scratch = pool.Scratch()
 
 
 class Packed(NamedTuple):
@@ -72,22 +77,15 @@ def multiply(
     x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix
 ) -> None:
     """`matmul` on this thread alone."""
-    (height, depth), width = x.shape, y.shape[1]
-    if y.shape[0] != depth or out.shape != (height, width) or rows_of(out) is not out:
-        raise ValueError(f"{x.shape} times {y.shape} does not fit contiguous rows of {out.shape}")
-    # BLAS is quicker on a transposed x, and on too few rows to pay for packing y.
-    suits_blas = x.strides[1] != 4 or height <= ROWS
-    if suits_blas and not isinstance(y, Packed) and bias is None and not activation:
-        np.matmul(x, y, out=out)
-        return
-    _product(
-        rows_of(x),
-        *((_NO_MATRIX, y.panels) if isinstance(y, Packed) else (_lined(y), _NO_PANELS)),
-        _NO_MATRIX if bias is None else rows_of(bias.reshape(1, width)),
-        CODES[activation],
-        out,
-        _scratch.take(_END, LANES),
-    )
+    shift = ABSENT if bias is None else rows_of(bias.reshape(1, y.shape[1]))
+    if out.shape[1] != y.shape[1]:
+        raise ValueError("the shapes do not fit")
+    if isinstance(y, Packed):
+        product(rows_of(x), ABSENT, y.panels, shift, CODES[activation], out)
+    elif bias is None and not activation and (x.strides[1] != 4 or len(x) <= ROWS):
+        np.matmul(x, y, out=out)  # quicker on a transposed x, or too few rows to pack y for
+    else:
+        product(rows_of(x), _lined(y), _NO_PANELS, shift, CODES[activation], out)
 
 
 def rows_of(matrix: Matrix) -> Matrix:
@@ -142,12 +140,38 @@ def even_step(size: int, most: int) -> int:
     return (size + steps - 1) // steps if size else 1
 
 
+@helper
+def need_shape(matrix: Matrix, rows: int, width: int) -> None:
+    """Refuse a matrix of another shape, or whose rows are not contiguous."""
+    contiguous = matrix.strides[1] == 4 or width <= 1 or not rows
+    if matrix.shape != (rows, width) or not contiguous:
+        raise ValueError("the shapes do not fit")
+
+
+@allocating
+def room_for(count: int, width: int) -> OutMatrix:
+    """An uninitialised matrix of aligned rows, each padded to whole vectors."""
+    width = (width + LANES - 1) // LANES * LANES
+    buffer = np.empty(count * width + LANES, np.float32)
+    start = -address_of(vectors(buffer, 0)) // 4 % LANES
+    return buffer[start : start + count * width].reshape((count, width))
+
+
 @kernel
-def _product(
-    x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: OutMatrix, work: OutMatrix
-) -> None:
-    """Multiplies by `panels` or, if there are none, by `y`."""
-    (height, width), depth = out.shape, x.shape[1]
+def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: OutMatrix) -> None:
+    """out = activation(x @ y + bias). Either `y` or `panels` is empty, and `bias` may be."""
+    (height, depth), width = x.shape, out.shape[1]
+    need_shape(x, height, depth)
+    need_shape(out, height, width)
+    if len(bias):
+        need_shape(bias, 1, width)
+    packed = panels.shape == ((width + LANES - 1) // LANES, depth, LANES)
+    if not packed and (len(panels) or y.shape != (depth, width)):
+        raise ValueError("the shapes do not fit")
+    work = room_for(_WIDTH + ROWS + (0 if packed else CACHED), LANES)
+    shifts, edge, block = vectors(work, 0), vectors(work, _WIDTH), work[_WIDTH + ROWS :]
+    sums = window(work, _WIDTH, 0)
+
     deep = even_step(depth, _DEPTH)
     fours = (width + 4 * LANES - 1) // (4 * LANES)  # the lowest tile takes four panels at once
     wide = 4 * LANES * even_step(fours, min(CACHED // deep, _WIDTH) // 4)
@@ -155,26 +179,25 @@ def _product(
         right = min(left + wide, width)
         whole, count = (right - left) // LANES, (right - left + LANES - 1) // LANES
         for p in range(count):
-            vectors(work, _BIAS)[p] = load(bias, 0, left + p * LANES) if len(bias) else splat(0)
+            shifts[p] = load(bias, 0, left + p * LANES) if len(bias) else splat(0)
         for top in range(0, max(depth, 1), deep):
             size = min(deep, depth - top)
             weights = window(panels, left // LANES, top)
-            if not len(panels):
-                _pack_block(y, top, size, left, count, work[_BLOCK:])
-                weights = window(work, _BLOCK, 0)[0], 4 * LANES * size, 4 * LANES
+            if not packed:
+                _pack_block(y, top, size, left, count, block)
+                weights = window(block, 0, 0)[0], 4 * LANES * size, 4 * LANES
             row = 0
             while row < height:
                 rows = even_step(height - row, ROWS)
                 source, target = window(x, row, top), window(out, row, left)
                 ahead = window(x, row + rows, top)
-                start = target if top else (window(work, _BIAS, 0)[0], 0, 4)
+                start = target if top else (window(work, 0, 0)[0], 0, 4)
                 strip(rows, size, whole, source, weights, start, target, ahead)
                 if whole < count:  # a ragged last panel is summed on the side
-                    column, edge = left + whole * LANES, vectors(work, _EDGE)
+                    column = left + whole * LANES
                     for r in range(rows):
-                        edge[r] = load(out, row + r, column) if top else vectors(work, _BIAS)[whole]
+                        edge[r] = load(out, row + r, column) if top else shifts[whole]
                     last = weights[0] + whole * weights[1], weights[1], weights[2]
-                    sums = window(work, _EDGE, 0)
                     strip(rows, size, 1, source, last, sums, sums, ahead)
                     for r in range(rows):
                         store(out, row + r, column, edge[r])
@@ -183,3 +206,4 @@ def _product(
                         for column in range(left, right, LANES):
                             store(out, r, column, activated(code, load(out, r, column)))
                 row += rows
+    keep_alive(work)

@@ -1,4 +1,4 @@
-"""The threads that kernels share, and the memory that each thread works in.
+"""The threads that kernels share.
 
 Work is cut into tasks by its size and the thread count alone. Which thread runs a task never
 changes a result, so results repeat bit for bit.
@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 GRAIN = 4_000_000  # multiply-adds; a smaller task is done before a sleeping thread wakes
-_KEPT_FLOATS = 1 << 21  # a thread keeps no larger buffer, so one huge batch is not held on to
 _ALIGNMENT = 128  # bytes in the widest vector
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -147,22 +146,3 @@ def aligned(*shape: int) -> NDArray[np.float32]:
     buffer = np.empty(size + _ALIGNMENT // 4, np.float32)
     start = -buffer.ctypes.data % _ALIGNMENT // 4
     return buffer[start : start + size].reshape(shape)
-
-
-class Scratch(threading.local):
-    """Aligned memory that each thread uses again and again, since fresh pages are slow."""
-
-    buffer = last = np.empty(0, np.float32)
-
-    def take(self, *shape: int) -> NDArray[np.float32]:
-        """An array that is this thread's until it takes another from here."""
-        if shape == self.last.shape:
-            return self.last
-        size = math.prod(shape)
-        if size > _KEPT_FLOATS:
-            return aligned(*shape)
-        if size > self.buffer.size:
-            self.buffer = aligned(size)
-            self.buffer[:] = 0  # stray bits may be denormal numbers, which are slow
-        self.last = np.ndarray(shape, np.float32, self.buffer)
-        return self.last

@@ -216,3 +216,9 @@ def vectors(_: Any, array: Any, index: Any) -> Any:
         return builder.bitcast(start, FLOATS.as_pointer())
 
     return types.CPointer(_VECTOR)(array, types.int64), lower
+
+
+@intrinsic
+def keep_alive(_: Any, array: Any) -> Any:
+    """Numba frees an array at its last mention, so call this when done with pointers into it."""
+    return types.void(array), lambda *arguments: None

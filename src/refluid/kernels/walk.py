@@ -7,29 +7,30 @@ vectors, and scatters the results back, so tensors stay in their own order throu
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from math import gcd
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refluid.kernels import pool
-from refluid.kernels.jit import (
-    Cube,
-    Indices,
-    Matrix,
-    OutCube,
-    OutIndices,
-    OutMatrix,
-    helper,
-    kernel,
+from refluid.kernels.activations import IDENTITY
+from refluid.kernels.jit import Cube, Indices, Matrix, OutCube, OutMatrix, allocating, helper
+from refluid.kernels.matmul import (
+    ABSENT,
+    CACHED,
+    Packed,
+    even_step,
+    need_shape,
+    pack,
+    product,
+    room_for,
+    rows_of,
 )
-from refluid.kernels.matmul import CACHED, Packed, even_step, multiply, pack, rows_of
-from refluid.kernels.simd import LANES, Vectors, load, store
+from refluid.kernels.simd import LANES, Vectors, load, splat, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
 BLOCK = 8 * ROWS
 _PART = 4096  # tokens in a part of a large batch, roughly: its gates stay in the last-level cache
-
-_blocks, _gates = pool.Scratch(), pool.Scratch()
 
 
 class Part(NamedTuple):
@@ -39,133 +40,166 @@ class Part(NamedTuple):
     sequences: slice
     offsets: Indices
 
-    def walk(self, reverse: bool) -> tuple[Indices, Indices, Indices]:
-        """(tokens, their sequences, where each block starts in those), counted within the part."""
-        size = self.rows.stop - self.rows.start
-        tokens, owners, bounds = (np.empty(size + 1, np.int64) for _ in range(3))
-        return tokens, owners, bounds[: _walk(self.offsets, reverse, tokens, owners, bounds) + 1]
-
 
 def parts(offsets: Indices, rows: int, count: int) -> list[Part]:
     """A batch in `count` parts or more, with nearly equal numbers of tokens."""
-    if not _covers(offsets, rows):
-        raise ValueError(f"the offsets {offsets} do not divide {rows} rows into sequences")
     count *= rows // (count * _PART) + 1
-    if count == 1:
-        return [Part(slice(0, rows), slice(0, len(offsets) - 1), offsets)]
+    if count == 1 or len(offsets) < 3 or (offsets[0], offsets[-1]) != (0, rows):
+        return [Part(slice(None), slice(None), offsets)]
     middles = offsets[:-1] + offsets[1:]
     cuts = np.searchsorted(middles, np.arange(1, count) * (2 * rows / count)).tolist()
     return [
-        Part(slice(int(offsets[a]), int(offsets[b])), slice(a, b), offsets[a : b + 1])
+        Part(slice(offsets[a], offsets[b]), slice(a, b), offsets[a : b + 1] - offsets[a])
         for a, b in zip([0, *cuts], [*cuts, len(offsets) - 1])
         if a < b
     ]
-
-
-@kernel
-def _covers(offsets: Indices, rows: int) -> bool:
-    for i in range(1, len(offsets)):
-        if offsets[i] < offsets[i - 1]:
-            return False
-    return len(offsets) > 0 and offsets[0] == 0 and offsets[len(offsets) - 1] == rows
-
-
-@kernel
-def _walk(
-    offsets: Indices, reverse: bool, tokens: OutIndices, owners: OutIndices, bounds: OutIndices
-) -> int:
-    end = 0
-    for sequence in range(len(offsets) - 1):
-        if offsets[sequence + 1] > offsets[sequence]:
-            first = offsets[sequence + 1] - 1 if reverse else offsets[sequence]
-            tokens[end], owners[end] = first - offsets[0], sequence
-            end += 1
-    begin = blocks = step = 0
-    while begin < end:  # each step lists the sequences of the step before that go on
-        step, following = step + 1, end
-        for i in range(begin, end):
-            if (i - begin) % BLOCK == 0:
-                bounds[blocks] = i
-                blocks += 1
-            if offsets[owners[i] + 1] - offsets[owners[i]] > step:
-                tokens[following], owners[following] = tokens[i] + (-1 if reverse else 1), owners[i]
-                following += 1
-        begin, end = end, following
-    bounds[blocks] = end
-    return blocks
-
-
-def blocks(count: int, width: int) -> OutCube:
-    """This thread's room for `count` blocks of rows, each padded to whole vectors."""
-    return _blocks.take(count, BLOCK, -(-width // LANES) * LANES)
-
-
-def pack_gates(matrices: Sequence[Matrix]) -> Cube:
-    """The panels of several square matrices, one after another."""
-    width = len(matrices[0])
-    count = -(-width // LANES)
-    panels = pool.aligned(len(matrices), count, width, LANES)
-    for matrix, room in zip(matrices, panels):
-        pack(matrix, room)
-    return panels.reshape(len(matrices) * count, width, LANES)
-
-
-def shaped(shape: tuple[int, ...], *matrices: Any) -> None:
-    """Refuse any matrix that has another shape, or rows that are not contiguous."""
-    for matrix in matrices:
-        if matrix.shape != shape or rows_of(matrix) is not matrix:
-            raise ValueError(f"expected contiguous rows of shape {shape}, not {matrix.shape}")
-
-
-def starting(state: Matrix | None, count: int, width: int) -> OutMatrix:
-    """A copy of the state that `count` sequences start from, which is zero by default."""
-    if state is None:
-        return np.zeros((count, width), np.float32)
-    state = state.copy()
-    shaped((count, width), state)
-    return state
-
-
-class Cell(Protocol):
-    """A recurrence that is ready to run on any part of its batch."""
-
-    def advance(self, part: Part, gates: OutMatrix) -> None:
-        """Take a part through all its steps, given the inputs to its gates."""
-
-
-class Layer(NamedTuple):
-    """A recurrence whose gates are fed `x @ projection + bias`, or `x + bias` without one."""
-
-    cell: Cell
-    x: Matrix
-    projection: Packed | None = None
-    bias: Matrix | None = None
-    gates: OutMatrix | None = None  # where to keep the gates for a backward pass
-
-    def run(self, part: Part) -> None:
-        """Compute one part."""
-        x, width = self.x[part.rows], (self.projection or self.x).shape[1]
-        gates = _gates.take(len(x), width) if self.gates is None else self.gates[part.rows]
-        if self.projection:
-            multiply(x, self.projection, self.bias, "", gates)
-        else:
-            np.add(x, 0 if self.bias is None else self.bias, out=gates)
-        self.cell.advance(part, gates)
-
-
-def run_layers(layers: Sequence[Layer], offsets: Indices, work: int) -> None:
-    """Run independent layers over one batch. `work` is their multiply-adds for each token."""
-    rows = len(layers[0].x)
-    # One sequence cannot be cut, so several layers go to different threads before batches are cut.
-    count = pool.shares(rows * work)
-    batch = parts(offsets, rows, count // np.gcd(count, len(layers)) if count > 1 else 1)
-    pool.run([partial(layer.run, part) for part in batch for layer in layers], count)
 
 
 def run_parts(task: Callable[[Part], None], offsets: Indices, rows: int, work: int) -> None:
     """Call `task` on every part of a batch. `work` is its multiply-adds for each token."""
     count = pool.shares(rows * work)
     pool.run([partial(task, part) for part in parts(offsets, rows, count)], count)
+
+
+class Layer(NamedTuple):
+    """A GRU or an LSTM whose gates are fed `x @ projection + bias`, or `x + bias` without one."""
+
+    cell: Any
+    bias: Matrix = ABSENT  # one row
+    projection: Packed | None = None
+    columns: slice = slice(None)  # its own, of states that several layers fill side by side
+
+    @property
+    def work(self) -> int:
+        """Multiply-adds for each token."""
+        return self.cell.weights.size + (self.projection.panels.size if self.projection else 0)
+
+    def run(
+        self,
+        offsets: Indices,
+        x: Matrix,
+        states: Sequence[OutMatrix],
+        firsts: Sequence[Matrix],
+        kept: OutMatrix,
+    ) -> None:
+        """Run on this thread alone."""
+        cell, bias, projection, columns = self
+        gates = kept if len(kept) else np.empty((len(x), (projection or x).shape[1]), np.float32)
+        if projection:
+            product(x, ABSENT, projection.panels, bias, IDENTITY, gates)
+        else:
+            np.add(x, bias if len(bias) else 0, out=gates)
+        cell.forward(
+            *cell, offsets, gates, gates is kept, *[s[:, columns] for s in states], *firsts
+        )
+
+
+def run_layers(
+    layers: Sequence[Layer],
+    offsets: Indices,
+    x: Matrix,
+    states: Sequence[OutMatrix],
+    firsts: Sequence[Matrix | None] = (),
+    kept: OutMatrix | None = None,
+) -> None:
+    """Fill `states`: the hidden ones and, for LSTMs, the cells.
+
+    `firsts` are the states that each sequence starts from, zeros by default. `kept` receives a
+    single layer's activated gates, for a backward pass.
+    """
+    x, starts = rows_of(x), [given(first) for first in firsts] or [ABSENT] * len(states)
+    kept = ABSENT if kept is None else kept
+    count = pool.shares(len(x) * len(layers) * layers[0].work)
+    if count == 1 and len(x) < _PART:
+        for layer in layers:
+            layer.run(offsets, x, states, starts, kept)
+        return
+    # One sequence cannot be cut, so layers go to different threads before the batch is cut.
+    tasks = [
+        partial(
+            layer.run,
+            own,
+            x[rows],
+            [s[rows] for s in states],
+            [s[which] for s in starts],
+            kept[rows],
+        )
+        for rows, which, own in parts(offsets, len(x), count // gcd(count, len(layers)))
+        for layer in layers
+    ]
+    pool.run(tasks, count)
+
+
+def given(matrix: Matrix | None) -> Matrix:
+    """An optional matrix as compiled code takes it."""
+    return ABSENT if matrix is None else rows_of(matrix)
+
+
+def pack_gates(matrices: Sequence[Matrix], transposed: bool) -> Cube:
+    """The panels of several square matrices, one after another."""
+    width = len(matrices[0])
+    count = -(-width // LANES)
+    panels = pool.aligned(len(matrices), count, width, LANES)
+    for matrix, room in zip(matrices, panels):
+        pack(matrix.T if transposed else matrix, room)
+    return panels.reshape(len(matrices) * count, width, LANES)
+
+
+@helper
+def need_offsets(offsets: Indices, rows: int) -> None:
+    """Refuse offsets that do not run from 0 to `rows` without falling."""
+    fit = len(offsets) > 0 and offsets[0] == 0 and offsets[len(offsets) - 1] == rows
+    for i in range(1, len(offsets)):
+        fit &= offsets[i] >= offsets[i - 1]
+    if not fit:
+        raise ValueError("the offsets do not divide the rows into sequences")
+
+
+@allocating
+def walk(offsets: Indices, rows: int, reverse: bool) -> tuple[Indices, Indices, Indices]:
+    """(the tokens in the order of their steps, their sequences, where each block starts)"""
+    need_offsets(offsets, rows)
+    lists = np.empty(3 * rows + 1, np.int64)
+    tokens, owners, bounds = lists[:rows], lists[rows : 2 * rows], lists[2 * rows :]
+    end = 0
+    for sequence in range(len(offsets) - 1):
+        if offsets[sequence + 1] > offsets[sequence]:
+            tokens[end] = offsets[sequence + 1] - 1 if reverse else offsets[sequence]
+            owners[end] = sequence
+            end += 1
+    begin = count = step = 0
+    while begin < end:  # each step lists the sequences of the step before that go on
+        step, following = step + 1, end
+        for i in range(begin, end):
+            if (i - begin) % BLOCK == 0:
+                bounds[count] = i
+                count += 1
+            if offsets[owners[i] + 1] - offsets[owners[i]] > step:
+                tokens[following] = tokens[i] + (-1 if reverse else 1)
+                owners[following] = owners[i]
+                following += 1
+        begin, end = end, following
+    bounds[count] = end
+    return tokens, owners, bounds[: count + 1]
+
+
+@allocating
+def blocks(count: int, width: int) -> OutCube:
+    """Room for `count` blocks of rows."""
+    room = room_for(count * BLOCK, width)
+    return room.reshape((count, BLOCK, room.shape[1]))
+
+
+@allocating
+def starting(first: Matrix, count: int, width: int) -> OutMatrix:
+    """A state for each of `count` sequences: a copy of `first`, or zeros if that has no rows."""
+    if len(first):
+        need_shape(first, count, width)
+    state = room_for(count, width)
+    for row in range(count):
+        for column in range(0, width, LANES):
+            store(state, row, column, load(first, row, column) if len(first) else splat(0))
+    return state
 
 
 @helper

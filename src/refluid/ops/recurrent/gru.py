@@ -31,10 +31,12 @@ class GruCell(Op):
     """One step of a GRU, forward and backward."""
 
     origin_mode: bool = False  # whether the update gate weighs the old state, not the candidate
+    activation: Any
+    gate_activation: Any
 
     def activation_names(self) -> tuple[str, str]:
         """Of the gates, and of the candidate."""
-        return self.attrs["gate_activation"], self.attrs["activation"]
+        return self.gate_activation, self.activation
 
     def activations(self) -> list[Activation]:
         return [activation(name) for name in self.activation_names()]

@@ -8,15 +8,22 @@ from refluid.ops.math.mul import as_matrix, fc, mul
 from refluid.ops.tuned.weights import derived
 from refluid.values import Array, Spec, Tensor
 
-SMALLEST = 1_000_000  # multiply-adds. On fewer, NumPy's lighter call wins, and Numba need not load
+# In multiply-adds. A smaller product does not pay for loading Numba, unless it is part of a
+# sequence model, which loads it anyway.
+SMALLEST, SMALLEST_WITH_LOD = 1_000_000, 40_000
+
+
+def _is_large(x: Spec, num_col_dims: int, y: Spec) -> bool:
+    work = size(x.shape[:num_col_dims]) * size(y.shape)
+    return work >= (SMALLEST_WITH_LOD if x.lod else SMALLEST)
 
 
 def _worth_it(self: mul, x: Spec, y: Spec) -> bool:
-    return size(x.shape[: self.x_num_col_dims]) * size(y.shape) >= SMALLEST
+    return _is_large(x, self.x_num_col_dims, y)
 
 
 def _fc_worth_it(self: fc, input: Spec, w: Spec) -> bool:
-    return size(input.shape[: self.in_num_col_dims]) * size(w.shape) >= SMALLEST
+    return _is_large(input, self.in_num_col_dims, w)
 
 
 def _packed(weight: Array, num_col_dims: int, transposed: bool) -> "kernels.matmul.Packed":
