@@ -49,3 +49,6 @@ from refluid.fluid.param_attr import ParamAttr
 from refluid.fluid.data_feeder import DataFeeder
 from refluid.fluid import average, clip, compiler, evaluator, metrics, optimizer, regularizer
 from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from refluid.fluid import data_feeder, dataset, incubate, reader
+from refluid.fluid.data_feed_desc import DataFeedDesc
+from refluid.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset

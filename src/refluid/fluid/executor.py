@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.fluid.dataset.running import FetchHandler, run_dataset
 from refluid.fluid.framework import Operator, Program, Variable, default_main_program
 from refluid.ir import EnforceNotMet, Role, VarType
 from refluid.ops import Context
@@ -88,6 +89,24 @@ class Executor:
         feeds = {name: feed_value(name, x, declared.get(name)) for name, x in (feed or {}).items()}
         fetched = plan_for(program.ir, tuple(feeds), names).run(feeds, Context(scope, self.place))
         return [_fetched(name, tensor, return_numpy) for name, tensor in zip(names, fetched)]
+
+    def train_from_dataset(
+        self,
+        program: Any = None,
+        dataset: Any = None,
+        scope: Scope | None = None,
+        thread: int = 0,
+        debug: bool = False,
+        fetch_list: Any = None,
+        fetch_info: Any = None,
+        print_period: int = 100,
+        fetch_handler: FetchHandler | None = None,
+    ) -> None:
+        """Run a program on every batch of a dataset, printing `fetch_list` now and then."""
+        reporting = fetch_list, fetch_info, print_period, fetch_handler
+        run_dataset(self, program, dataset, scope, thread, *reporting)
+
+    infer_from_dataset = train_from_dataset  # as in Fluid, only the program makes the difference
 
 
 def _flattened(fetch_list: Any) -> Iterator[Any]:

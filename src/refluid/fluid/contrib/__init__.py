@@ -1,3 +1,4 @@
 """Layers and tools that Fluid kept apart from its main interface."""
 
 from refluid.fluid.contrib import layers
+from refluid.fluid.contrib import reader

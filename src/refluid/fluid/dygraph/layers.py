@@ -232,10 +232,8 @@ class Layer:
         structured_name_prefix: str = "",
     ) -> dict[str, Any]:
         """The parameters by dotted path. One that is shared appears under each of its paths."""
-        state, prefix = (
-            OrderedDict() if destination is None else destination,
-            structured_name_prefix,
-        )
+        state = OrderedDict() if destination is None else destination
+        prefix = structured_name_prefix
         state.update((prefix + name, p) for name, p in self._parameters.items() if p is not None)
         for name, layer in self._sub_layers.items() if include_sublayers else ():
             if layer is not None:

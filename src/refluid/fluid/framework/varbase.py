@@ -175,7 +175,8 @@ class VarBase(Arithmetic, Eager):
         return np.asarray(self.numpy(), dtype)
 
     def _number(self) -> Any:
-        assert (array := self.numpy()).size == 1, (
+        array = self.numpy()
+        assert array.size == 1, (
             f"{self.name!r} has the shape {self.shape}, so it is not one number or truth value; "
             "reduce it first"
         )

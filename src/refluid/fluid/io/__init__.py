@@ -22,5 +22,6 @@ from refluid.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
+from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
 from refluid.fluid.reader import DataLoader, PyReader
 from refluid.fluid.reader_decorators import *

@@ -19,3 +19,4 @@ from refluid.fluid.layers.reductions import *
 from refluid.fluid.layers.searching import *
 from refluid.fluid.layers.sequence_lod import *
 from refluid.fluid.layers.learning_rate_scheduler import *
+from refluid.fluid.layers.readers import *

@@ -1,14 +1,35 @@
 """The forms in which loaders take batches and hand them out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from refluid.fluid.framework import VarBase
 from refluid.fluid.reader_decorators import chunks
 from refluid.fluid.unique_name import generate
+from refluid.ir import need
 from refluid.values import LoDTensor, hold
+
+
+class Loader:
+    """One pass over some batches. Calling it gives itself, so that it is a reader too."""
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        self._items = iter(items)
+
+    def __call__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def next(self) -> Any:
+        """The next batch of the pass that `iter` began."""
+        return self.__next__()
 
 
 def as_tensors(batch: Iterable[Any]) -> list[LoDTensor]:
@@ -42,4 +63,13 @@ def for_places(
 ) -> Iterator[list[Any]]:
     """Lists of one batch for each place. A batch is a dict, or a list if there are no names."""
     for group in chunks(batches, places, drop_last):
-        yield [dict(zip(names, batch)) for batch in group] if names else group
+        yield [dict(zip(names, complete(batch, names))) for batch in group] if names else group
+
+
+def complete(batch: Sequence[LoDTensor], names: list[str]) -> Sequence[LoDTensor]:
+    """The batch, refused unless it has a field for each name."""
+    need(
+        len(batch) == len(names),
+        f"the reader gave a batch of {len(batch)} fields, but feed_list has {len(names)}: {names}",
+    )
+    return batch

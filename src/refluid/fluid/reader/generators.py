@@ -1,21 +1,22 @@
 """Loaders that take their data from a user's generator."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 from refluid.fluid.background import Channel, Prefetched, Reader, in_processes
 from refluid.fluid.data_feeder import DataFeeder
 from refluid.fluid.framework import Variable, as_list, default_main_program, in_dygraph_mode
-from refluid.fluid.reader.batches import as_tensors, as_variables, for_places
+from refluid.fluid.reader.batches import Loader, as_tensors, as_variables, complete, for_places
 from refluid.fluid.reader_decorators import batch, map_readers
-from refluid.ir import EnforceNotMet, EOFException, need
+from refluid.fluid.unique_name import generate
+from refluid.ir import EnforceNotMet, EOFException, VarType
 from refluid.ops.readers import SOURCES
 from refluid.runtime.feeding import feed_value
-from refluid.values import CPUPlace, LoDTensor, Tensor
+from refluid.values import CPUPlace, Tensor
 
 
-class GeneratorLoader:
+class GeneratorLoader(Loader):
     """Keeps up to `capacity` batches ready, on a thread.
 
     Iterating gives a list of one feed for each place, or in imperative mode a list of variables.
@@ -31,6 +32,7 @@ class GeneratorLoader:
         return_list: bool = False,
         drop_last: bool = True,
     ) -> None:
+        super().__init__()
         self._imperative = in_dygraph_mode()
         if not capacity:
             raise ValueError("a loader needs a capacity: how many batches it may keep ready")
@@ -42,10 +44,10 @@ class GeneratorLoader:
         self._use_multiprocess = False
         self._reader: Reader | None = None
         self._running: Prefetched | None = None
-        self._items: Iterator[Any] = iter(())
         self._places = 1
+        self._key = uuid.uuid4().hex
         if not self._iterable:
-            self._read_into(self._feed_list)
+            self._attach()
 
     @property
     def iterable(self) -> bool:
@@ -81,27 +83,15 @@ class GeneratorLoader:
         self._reader, self._places = map_readers(as_tensors, reader), len(as_list(places)) or 1
         return self
 
-    def __call__(self) -> Self:
-        return self
-
     def __iter__(self) -> Self:
         assert self.iterable, "this loader has iterable=False: call start() and run the program"
         batches = self._start()
         if self._imperative:
             self._items = map(as_variables, batches)
         else:
-            names = [variable.name for variable in self._feed_list]
-            complete = (_complete(batch, names) for batch in batches)
-            keys = None if self._return_list else names
-            self._items = for_places(complete, self._places, keys, self._drop_last)
+            names = None if self._return_list else [variable.name for variable in self._feed_list]
+            self._items = for_places(batches, self._places, names, self._drop_last)
         return self
-
-    def __next__(self) -> Any:
-        return next(self._items)
-
-    def next(self) -> Any:
-        """The next batch of the pass that `iter` began."""
-        return self.__next__()
 
     def start(self) -> None:
         """Begin a pass. Each run of the program takes a batch, or raises EOFException."""
@@ -119,17 +109,22 @@ class GeneratorLoader:
             raise EnforceNotMet("the loader has not been started; call its start() first")
         if (batch := next(self._running, None)) is None:
             raise EOFException("the loader has no more data; call reset(), then start() again")
-        batch = _complete(batch, [variable.name for variable in self._feed_list])
+        batch = complete(batch, [variable.name for variable in self._feed_list])
         try:
             return [feed_value(v.name, x, v.ir) for v, x in zip(self._feed_list, batch)]
         except ValueError as error:
             raise EnforceNotMet(str(error)) from None
 
+    def _attach(self) -> None:
+        self._read_into(self._feed_list)
+
     def _read_into(self, variables: Sequence[Variable]) -> None:
-        self._feed_list, key = list(variables), uuid.uuid4().hex
-        SOURCES[key] = self
+        """Have the default program take these variables from this loader."""
+        SOURCES[self._key] = self
         block = default_main_program().current_block()
-        block.append_op("read", {}, {"Out": self._feed_list}, {"source": key})
+        # Inference programs drop the operators that touch a variable of this type.
+        reader = block.create_var(name=generate("create_py_reader"), type=VarType.READER)
+        block.append_op("read", {"Reader": reader}, {"Out": variables}, {"source": self._key})
 
     def _start(self) -> Prefetched:
         reader = self._reader
@@ -166,11 +161,3 @@ class PyReader(GeneratorLoader):
 
     decorate_sample_list_generator = GeneratorLoader.set_sample_list_generator
     decorate_batch_generator = GeneratorLoader.set_batch_generator
-
-
-def _complete(batch: list[LoDTensor], names: list[str]) -> list[LoDTensor]:
-    need(
-        len(batch) == len(names),
-        f"the reader gave a batch of {len(batch)} fields, but feed_list has {len(names)}: {names}",
-    )
-    return batch

@@ -1,13 +1,85 @@
 """DataLoader: the way to every kind of loader."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
 
-from refluid.fluid.framework import Variable
+from refluid.fluid.background import Prefetched, in_processes
+from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
+from refluid.fluid.dataset import DatasetBase
+from refluid.fluid.framework import Variable, as_list, in_dygraph_mode
+from refluid.fluid.reader.batches import Loader, as_tensors, as_variables, for_places
 from refluid.fluid.reader.generators import GeneratorLoader
 
 
 class DataLoader:
-    """Makes loaders."""
+    """Batches of an indexed dataset, made on a thread or in `num_workers` processes.
+
+    The static methods make loaders for other sources.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        feed_list: Sequence[Variable] | None = None,
+        places: Any = None,
+        return_list: bool = False,
+        batch_sampler: BatchSampler | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+    ) -> None:
+        assert feed_list or return_list or in_dygraph_mode(), "give a feed_list or return_list=True"
+        assert num_workers >= 0 and timeout >= 0, "num_workers and timeout cannot be negative"
+        if batch_sampler is None:
+            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last)
+        else:
+            assert (batch_size, shuffle, drop_last) == (1, False, False), (
+                "a batch_sampler decides batch_size, shuffle and drop_last; leave them out"
+            )
+        self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
+        self.feed_list, self.places, self.return_list = feed_list, as_list(places), return_list
+        self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
+
+    def __len__(self) -> int:
+        return len(self.batch_sampler)
+
+    def __call__(self) -> Loader:
+        return self.__iter__()
+
+    def __iter__(self) -> Loader:
+        places, workers = len(self.places) or 1, self.num_workers
+        batches: Iterator[Any]
+        if workers:
+            indices = list(self.batch_sampler)
+            readers = [partial(self._work, n, indices[n::workers]) for n in range(workers)]
+            batches = in_processes(readers, 2, timeout=self.timeout or None)
+        else:
+            batches = Prefetched(lambda: map(self._load, self.batch_sampler), 2 * places)
+        if in_dygraph_mode():
+            return Loader(map(as_variables, batches))
+        names = None if self.return_list else [variable.name for variable in self.feed_list or ()]
+        return Loader(for_places(batches, places, names, drop_last=True))
+
+    def _load(self, indices: list[int]) -> Any:
+        collate = self.collate_fn or default_collate_fn
+        return as_tensors(collate([self.dataset[index] for index in indices]))
+
+    def _work(self, worker: int, batches: list[list[int]]) -> Iterator[Any]:
+        if self.worker_init_fn:
+            self.worker_init_fn(worker)
+        return map(self._load, batches)
+
+    @staticmethod
+    def from_dataset(dataset: DatasetBase, places: Any, drop_last: bool = True) -> Loader:
+        """A loader for slot files. `drop_last` drops a round that lacks a batch or a sample."""
+        return DatasetLoader(dataset, places, drop_last)
 
     @staticmethod
     def from_generator(
@@ -25,3 +97,18 @@ class DataLoader:
         )
         loader._use_multiprocess = use_multiprocess and loader._imperative
         return loader
+
+
+class DatasetLoader(Loader):
+    """Gives lists of one feed for each place, from a dataset of slot files."""
+
+    def __init__(self, dataset: DatasetBase, places: Any, drop_last: bool) -> None:
+        assert isinstance(dataset, DatasetBase), "pass a dataset from fluid.DatasetFactory"
+        super().__init__()
+        self._dataset, self._places, self._drop_last = dataset, len(as_list(places)), drop_last
+
+    def __iter__(self) -> Self:
+        least = self._places if self._drop_last else 1
+        rounds = Prefetched(partial(self._dataset._rounds, self._places, self._drop_last), 8)
+        self._items = (feeds for feeds in rounds if len(feeds) >= least)
+        return self

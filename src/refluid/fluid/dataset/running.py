@@ -1,0 +1,62 @@
+"""Running a program on every batch of a dataset."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from refluid.fluid.background import Prefetched
+from refluid.fluid.dataset.datasets import DatasetBase
+from refluid.fluid.framework import Variable
+from refluid.values import Scope
+
+
+class FetchHandler:
+    """Is given the values of some variables every `period_secs`, while a dataset is run."""
+
+    def __init__(
+        self, var_dict: Mapping[str, Variable] | None = None, period_secs: float = 60
+    ) -> None:
+        assert var_dict is not None, "a FetchHandler needs var_dict: variables by any names"
+        self.var_dict, self.period_secs = var_dict, period_secs
+
+    def handler(self, res_dict: dict[str, Any]) -> None:
+        """Print the first row of each. Subclasses do something else."""
+        print(*(f"{key}[0]: {value[0]}" for key, value in res_dict.items()))
+
+
+def run_dataset(
+    executor: Any,
+    program: Any,
+    dataset: DatasetBase | None,
+    scope: Scope | None,
+    thread: int,
+    fetch_list: Sequence[Any] | None,
+    fetch_info: Sequence[str] | None,
+    print_period: int,
+    fetch_handler: FetchHandler | None,
+) -> None:
+    """Run the batches one after another, printing `fetch_list` every `print_period` rounds."""
+    if not isinstance(dataset, DatasetBase):
+        raise RuntimeError(f"pass a dataset from fluid.DatasetFactory, not {dataset!r:.60}")
+    printed, labels = list(fetch_list or ()), list(fetch_info or ())
+    assert len(printed) == len(labels), f"{len(labels)} fetch_info for {len(printed)} in fetch_list"
+    watched = dict(fetch_handler.var_dict) if fetch_handler else {}
+    program = getattr(program, "_program", program)  # a CompiledProgram would split each batch
+    fetches, handled_at = [*printed, *watched.values()], time.monotonic()
+
+    rounds = Prefetched(lambda: dataset._rounds(thread if thread > 0 else dataset.thread_num), 8)
+    try:
+        for number, feeds in enumerate(rounds, 1):
+            results, *_ = [
+                executor.run(program, feed, fetches, scope=scope, return_numpy=False)
+                for feed in feeds
+            ]
+            for label, value in zip(labels, results) if number % print_period == 0 else ():
+                print(f"{label}\t{np.array(value)}", flush=True)
+            if fetch_handler and time.monotonic() - handled_at >= fetch_handler.period_secs:
+                fetch_handler.handler(dict(zip(watched, map(np.array, results[len(printed) :]))))
+                handled_at = time.monotonic()
+    finally:
+        rounds.stop()
