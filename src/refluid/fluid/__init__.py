@@ -13,6 +13,7 @@ from refluid.fluid import (
     layer_helper,
     layers,
     lod_tensor,
+    nets,
     param_attr,
     unique_name,
 )

@@ -20,3 +20,7 @@ from refluid.fluid.layers.searching import *
 from refluid.fluid.layers.sequence_lod import *
 from refluid.fluid.layers.learning_rate_scheduler import *
 from refluid.fluid.layers.readers import *
+from refluid.fluid.layers.convolutions import *
+from refluid.fluid.layers.normalization import *
+from refluid.fluid.layers.pooling import *
+from refluid.fluid.layers.resizing import *

@@ -1,3 +1,15 @@
 """Network layers: embeddings, convolution, pooling, normalisation."""
 
-from refluid.ops.nn import embedding, softmax
+from refluid.ops.nn import (
+    batch_norm,
+    convolution,
+    embedding,
+    normalization,
+    pooling,
+    rescaling,
+    resizing,
+    sampling,
+    shuffles,
+    softmax,
+    units,
+)

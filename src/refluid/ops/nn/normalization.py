@@ -1,0 +1,278 @@
+"""Layer, group and instance normalisation: one computation, over different sets of elements."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refluid.ops import (
+    Op,
+    Value,
+    apply,
+    constant,
+    fits,
+    floats,
+    lookup,
+    need,
+    optional,
+    same_dtype,
+    scratch,
+    size,
+)
+from refluid.ops.nn.windows import Shape, is_channels_last, split_shape
+from refluid.values import Array, Spec
+
+Gradients = tuple[Array | None, ...]
+
+
+class Sets(NamedTuple):
+    """X seen as `shape`: each set runs along `axes`, and Scale and Bias along `channels`.
+
+    Its methods take and give X in its own shape, and everything else flat.
+    """
+
+    shape: Shape
+    axes: Shape
+    channels: Shape
+
+    @property
+    def members(self) -> int:
+        return size([self.shape[axis] for axis in self.axes])
+
+    @property
+    def width(self) -> int:
+        return size([self.shape[axis] for axis in self.channels])
+
+    def mean(self, x: Array) -> Array:
+        return x.sum(self.axes, keepdims=True) / max(self.members, 1)
+
+    def by_set(self, values: Array) -> Array:
+        return values.reshape([1 if i in self.axes else n for i, n in enumerate(self.shape)])
+
+    def by_channel(self, values: Array) -> Array:
+        return values.reshape([n if i in self.channels else 1 for i, n in enumerate(self.shape)])
+
+    def collect(self, x: Array) -> Array:
+        """The sum over each channel."""
+        return x.sum(tuple(i for i in range(x.ndim) if i not in self.channels)).reshape(-1)
+
+    def rescale(self, x: Array, scale: Array, bias: Array) -> Array:
+        y = x.reshape(self.shape) * self.by_channel(scale)
+        y += self.by_channel(bias)
+        return y.reshape(x.shape)
+
+    def normalize(
+        self, x: Array, scale: Array | None, bias: Array | None, epsilon: float
+    ) -> tuple[Array, Array, Array]:
+        """The means, the variances, and the result."""
+        mean = self.mean(x.reshape(self.shape))
+        y = x.reshape(self.shape) - mean
+        variance = self.mean(y * y)
+        y /= np.sqrt(variance + epsilon)
+        if scale is not None:
+            y *= self.by_channel(scale)
+        if bias is not None:
+            y += self.by_channel(bias)
+        return mean.reshape(-1), variance.reshape(-1), y.reshape(x.shape)
+
+    def gradients(
+        self, x: Array, scale: Array | None, mean: Array, inverse: Array, d_y: Array, moving: bool
+    ) -> Gradients:
+        """Those of X, Scale and Bias. `moving` says that the statistics depend on X."""
+        d_y, inverse = d_y.reshape(self.shape), self.by_set(inverse)
+        standard = (x.reshape(self.shape) - self.by_set(mean)) * inverse
+        slope = d_y if scale is None else d_y * self.by_channel(scale)
+        if moving:
+            slope = slope - self.mean(slope) - standard * self.mean(slope * standard)
+        return (slope * inverse).reshape(x.shape), self.collect(d_y * standard), self.collect(d_y)
+
+
+class Normalization(Op):
+    """Y = (X - mean) / sqrt(variance + epsilon) * Scale + Bias, with the statistics of each set."""
+
+    inputs = {"X": floats, "Scale": optional(floats), "Bias": optional(floats)}
+    outputs = {"Mean": scratch, "Variance": scratch, "Y": floats}
+    arithmetic: Any = Sets
+    epsilon: float = 1e-5
+
+    def arrangement(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
+        """The fields of the Sets of an input of this shape."""
+        raise NotImplementedError
+
+    def sets(self, shape: Shape) -> Sets:
+        return self.arithmetic(*self.arrangement(shape))
+
+    def check(self, x: Spec, **parameters: Spec | None) -> Sets:
+        need(self.epsilon >= 0, f"epsilon is {self.epsilon}, but must not be negative")
+        same_dtype(x, *parameters.values())
+        sets = self.sets(x.shape)
+        for name, parameter in parameters.items():
+            need(
+                not parameter or (parameter.ndim == 1 and fits(parameter.shape[0], sets.width)),
+                f"{name} must have the shape [{sets.width}], one number for each channel of X",
+            )
+        return sets
+
+    def helper(self, op_type: str, **inputs: Value) -> Value:
+        """Apply one of the operators below to this one's sets."""
+        attrs = {name: v for name, v in self.attrs.items() if name in OverSets.converters}
+        return apply(op_type, **inputs, **attrs, norm=self.type)
+
+    def rule(
+        self, x: Value, scale: Value | None, d_y: Value, fixed: tuple[Value, Value] | None = None
+    ) -> tuple[Value, Value, Value]:
+        """`Sets.gradients` in operators, for higher derivatives. `fixed` is (mean, inverse)."""
+
+        def mean(value: Value) -> Value:
+            return self.helper("set_mean", X=value)
+
+        def spread(value: Value) -> Value:
+            return self.helper("channel_spread", X=value, Like=x)
+
+        centered = x - (spread(fixed[0]) if fixed else mean(x))
+        if fixed:
+            inverse = spread(fixed[1])
+        else:
+            inverse = 1 / apply("sqrt", X=mean(centered * centered) + self.epsilon)
+        standard, slope = centered * inverse, d_y if scale is None else d_y * spread(scale)
+        if not fixed:
+            slope = slope - mean(slope) - standard * mean(slope * standard)
+        d_scale, d_bias = (self.helper("channel_sum", X=v) for v in (d_y * standard, d_y))
+        return slope * inverse, d_scale, d_bias
+
+    def grad(self, x: Value, scale: Value | None, d_y: Value) -> tuple[Value, ...]:
+        return self.rule(x, scale, d_y)
+
+
+class layer_norm(Normalization):
+    """A set is everything from `begin_norm_axis` on, and each of its elements is a channel."""
+
+    begin_norm_axis: int = 1
+
+    def arrangement(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
+        axis = self.begin_norm_axis
+        need(0 < axis < len(shape), f"begin_norm_axis is {axis}, but X has rank {len(shape)}")
+        return (size(shape[:axis]), size(shape[axis:])), (1,), (1,)
+
+    def statistics_shape(self, sets: Sets) -> Shape:
+        return sets.shape[:1]
+
+    def infer(self, x: Spec, scale: Spec | None, bias: Spec | None) -> tuple[Spec, ...]:
+        statistics = x.but(self.statistics_shape(self.check(x, Scale=scale, Bias=bias)), lod=())
+        return statistics, statistics, x
+
+    def run(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, ...]:
+        sets = self.sets(x.shape)
+        mean, variance, y = sets.normalize(x, scale, bias, self.epsilon)
+        shape = self.statistics_shape(sets)
+        return mean.reshape(shape), variance.reshape(shape), y
+
+    def backward(
+        self, x: Array, scale: Array | None, mean: Array, variance: Array, d_y: Array
+    ) -> Gradients:
+        inverse = 1 / np.sqrt(variance + self.epsilon)
+        return self.sets(x.shape).gradients(x, scale, mean, inverse, d_y, True)
+
+
+class group_norm(Normalization):
+    """A set is one of `groups` runs of channels in one image."""
+
+    groups: int
+    data_layout: str = "NCHW"
+
+    def arrangement(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
+        need(len(shape) > 1, "X must have a rank of at least 2")
+        batch, channels, sizes = split_shape(shape, self.data_layout)
+        need(
+            self.groups > 0 and (channels < 0 or channels % self.groups == 0),
+            f"{channels} channels do not divide into {self.groups} groups",
+        )
+        if is_channels_last(self.data_layout):
+            return (batch, size(sizes), self.groups, channels // self.groups), (1, 3), (2, 3)
+        return (batch, self.groups, channels // self.groups, size(sizes)), (2, 3), (1, 2)
+
+    def statistics_shape(self, sets: Sets) -> Shape:
+        return sets.shape[0], self.groups
+
+    infer, run, backward = layer_norm.infer, layer_norm.run, layer_norm.backward
+
+
+class instance_norm(Normalization):
+    """A set is one channel of one image. SavedVariance holds 1 / sqrt(variance + epsilon)."""
+
+    outputs = {"SavedMean": scratch, "SavedVariance": scratch, "Y": floats}
+
+    def arrangement(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
+        need(len(shape) > 1, "X must have a rank of at least 2")
+        return (*shape[:2], size(shape[2:])), (2,), (1,)
+
+    def statistics_shape(self, sets: Sets) -> Shape:
+        return (size(sets.shape[:2]),)
+
+    infer = layer_norm.infer
+
+    def run(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, ...]:
+        mean, variance, y = self.sets(x.shape).normalize(x, scale, bias, self.epsilon)
+        return mean, 1 / np.sqrt(variance + self.epsilon), y
+
+    def backward(
+        self, x: Array, scale: Array | None, saved_mean: Array, saved_variance: Array, d_y: Array
+    ) -> Gradients:
+        return self.sets(x.shape).gradients(x, scale, saved_mean, saved_variance, d_y, True)
+
+
+class OverSets(Op):
+    """A linear map over the sets of the normalisation named `norm`, with its attributes."""
+
+    outputs = {"Out": floats}
+    norm: str
+    begin_norm_axis: int = 1
+    groups: int = 1
+    data_layout: str = "NCHW"
+
+    def sets(self, shape: Shape) -> Sets:
+        normalization: Any = lookup(self.norm)(self.attrs)
+        return normalization.sets(shape)
+
+
+class set_mean(OverSets):
+    """Every element replaced by the mean of its set."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x
+
+    def run(self, x: Array) -> Array:
+        sets = self.sets(x.shape)
+        return np.broadcast_to(sets.mean(x.reshape(sets.shape)), sets.shape).copy().reshape(x.shape)
+
+    def grad(self, d_out: Value) -> Value:
+        return apply("set_mean", X=d_out, **self.attrs)
+
+
+class channel_sum(OverSets):
+    """One sum for each channel."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.but([self.sets(x.shape).width], lod=())
+
+    def run(self, x: Array) -> Array:
+        sets = self.sets(x.shape)
+        return sets.collect(x.reshape(sets.shape))
+
+    def grad(self, x_spec: Value, d_out: Value) -> Value:
+        return apply("channel_spread", X=d_out, Like=x_spec, **self.attrs)
+
+
+class channel_spread(OverSets):
+    """One number for each channel, repeated to the shape of Like."""
+
+    inputs = {"X": floats, "Like": constant(floats)}
+
+    def infer(self, like: Spec) -> Spec:
+        return like
+
+    def run(self, x: Array, like_spec: Spec) -> Array:
+        sets = self.sets(like_spec.shape)
+        return np.broadcast_to(sets.by_channel(x), sets.shape).copy().reshape(like_spec.shape)
+
+    def grad(self, d_out: Value) -> Value:
+        return apply("channel_sum", X=d_out, **self.attrs)
