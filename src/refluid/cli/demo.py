@@ -26,11 +26,11 @@ Sentence = list[str]
 
 def read_sentences() -> list[Sentence]:
     """The prose of Python's built-in help, in a fixed random order, with no sentence twice."""
-    paragraphs = (" ".join(p.split()) for text in topics.values() for p in text.split("\n\n"))
-    clauses = {c for p in paragraphs for c in re.split(r"(?<=[.;:]) ", re.sub(r'["*]', "", p))}
-    sentences = [c.split() for c in sorted(clauses) if re.fullmatch(r"[A-Za-z ,.;:()-]{20,200}", c)]
-    random.Random(0).shuffle(sentences)
-    return [words for words in sentences if len(words) > 3]
+    paragraphs = [p for text in topics.values() for p in re.sub(r'["*]', "", text).split("\n\n")]
+    sentences = {s for p in paragraphs for s in re.split(r"(?<=[.;:]) ", " ".join(p.split()))}
+    prose = [s.split() for s in sorted(sentences) if re.fullmatch(r"[\w ,.;:()’“”/-]{20,400}", s)]
+    random.Random(0).shuffle(prose)
+    return [words for words in prose if len(words) > 3]
 
 
 def character_ids(text: str) -> list[int]:

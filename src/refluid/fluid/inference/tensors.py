@@ -98,7 +98,7 @@ class PaddleTensor:
         self, data: Any = None, name: str = "", lod: Iterable[Any] = [], copy: bool = True
     ) -> None:
         self.name = name
-        self.lod = [list(level) for level in lod]
+        self.lod = list(lod)
         self.data = PaddleBuf(() if data is None else np.asarray(data))
         self.shape = [] if data is None else list(self.data._array.shape)
         self._dtype = self.data._array.dtype
