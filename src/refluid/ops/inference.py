@@ -1,6 +1,7 @@
 """Checking an operator's inputs and finding its outputs' specs, at build time and at run time."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from refluid.ir import DtypeError, EnforceNotMet, VarDesc, VarType
@@ -14,18 +15,19 @@ _DTYPE_WORDS = {"b": "booleans", "i": "integers", "f": "floats"}
 
 def infer(op: Op, inputs: Specs) -> dict[str, list[Spec | None]]:
     """The specs of every output, by slot."""
-    checked = {name: _checked(name, slot, inputs.get(name, ())) for name, slot in op.inputs.items()}
+    checked = check_inputs(op, inputs)
     rule = type(op).infer
-    return by_slot(op, rule(op, *[checked[a.slot] for a in arguments(type(op), rule)]))
-
-
-def by_slot(op: Op, returned: Any) -> dict[str, list[Any]]:
-    """Spread what a method returned over the outputs. Trailing ones may be left off."""
+    returned = rule(op, *[checked[argument.slot] for argument in arguments(type(op), rule)])
     parts = returned if type(returned) is tuple else (returned,)
-    spread: dict[str, list[Any]] = dict.fromkeys(op.outputs, [])  # noqa: RUF024
-    for (name, slot), part in zip(op.outputs.items(), parts):
-        spread[name] = list(part or ()) if slot.many else [part]
-    return spread
+    return {
+        name: list(part or ()) if slot.many else [part]
+        for (name, slot), part in zip_longest(op.outputs.items(), parts[: len(op.outputs)])
+    }
+
+
+def check_inputs(op: Op, inputs: Specs) -> dict[str, Any]:
+    """Refuse inputs that their slots do not admit. Returns them as `infer` takes them."""
+    return {name: _checked(name, slot, inputs.get(name, ())) for name, slot in op.inputs.items()}
 
 
 def _checked(name: str, slot: Slot, specs: Sequence[Spec | None]) -> Any:

@@ -1,7 +1,7 @@
 """Tuned kernels: faster stand-ins for an operator's `run`, for the inputs that they cover."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from refluid.ops.definition import Op, arguments
-from refluid.ops.inference import Specs
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -19,18 +18,6 @@ class Tuned:
     kernel: Callable[..., Any]
     when: Callable[..., bool] | None
     dtype: np.dtype
-
-    def covers(self, op: Op, inputs: Specs) -> bool:
-        for specs in inputs.values():
-            for spec in specs:
-                if spec and spec.dtype.kind == "f" and spec.dtype != self.dtype:
-                    return False
-        if self.when is None:
-            return True
-        given = [
-            (inputs.get(a.slot, ()), op.inputs[a.slot]) for a in arguments(type(op), self.when)
-        ]
-        return self.when(op, *[s if slot.many else next(iter(s), None) for s, slot in given])
 
 
 TUNED: dict[str, list[Tuned]] = {}
@@ -62,12 +49,10 @@ def _candidates(op: type[Op]) -> list[Tuned]:
     return TUNED.get(f"{op.backward_for.type}_backward" if op.backward_for else op.type, [])
 
 
-def choose_kernel(op: Op, inputs: Specs, optimize: bool) -> Callable[..., Any]:
-    """The first tuned kernel that covers these inputs, else the specification."""
-    for candidate in _candidates(type(op)) if optimize else ():
-        if candidate.covers(op, inputs):
-            return candidate.kernel
-    return type(op).run
+def tuned_for(op: Op, dtypes: Iterable[np.dtype]) -> list[Tuned]:
+    """The tuned kernels that take inputs of these dtypes, in the order in which to try them."""
+    floats = {dtype for dtype in dtypes if dtype.kind == "f"}
+    return [candidate for candidate in _candidates(type(op)) if floats <= {candidate.dtype}]
 
 
 @cache

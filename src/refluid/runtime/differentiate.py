@@ -9,7 +9,7 @@ from refluid.autodiff.rules import pull_back
 from refluid.autodiff.walk import walk_backward
 from refluid.ops import add_values, apply
 from refluid.ops.tracing import current_tracer, tracing
-from refluid.runtime.graph import Graph, Node
+from refluid.runtime.graph import Node
 from refluid.runtime.loop import Body, loop
 
 
@@ -31,6 +31,8 @@ class Differentiator:
     def _pull(
         self, node: Node, arrived: dict[Symbol, Any], needy: set[Symbol]
     ) -> Iterator[tuple[Symbol, Any]]:
+        for result, gradient in arrived.items():
+            gradient.shape_id = result.shape_id
         if isinstance(node.op, loop):
             yield from self._pull_loop(node, node.op, arrived, needy)
             return
@@ -49,7 +51,7 @@ class Differentiator:
         outer = dict(zip(body.parameters, [s for slot in op.inputs for s in node.inputs[slot]]))
         next_carried, listed, summed = body.results
         back, inputs = (
-            Body(Graph(origin=node.origin)),
+            Body(type(body.graph)(origin=node.origin)),
             {"Carried": [], "Scanned": [], "Captured": []},
         )
         seeds: list[tuple[Symbol, Symbol]] = []

@@ -66,6 +66,7 @@ class loop(Op):
     outputs = {"Final": _VALUES, "Listed": many(arrays), "Summed": _VALUES, "Count": ints}
     views = True
     reverse: bool = False
+    is_branch: bool = False
     body: Body
 
     @property

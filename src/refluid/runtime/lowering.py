@@ -8,7 +8,9 @@ from refluid.ops import apply
 from refluid.ops.tracing import Slots, tracing
 from refluid.runtime.differentiate import Differentiator
 from refluid.runtime.graph import Graph, Node
+from refluid.runtime.lifting import lift_before
 from refluid.runtime.loop import Body, loop
+from refluid.runtime.simplifying import SimplifyingGraph
 
 
 def lower(flow: Dataflow, optimize: bool, fetched: Collection[str] = ()) -> Graph:
@@ -18,7 +20,11 @@ def lower(flow: Dataflow, optimize: bool, fetched: Collection[str] = ()) -> Grap
 
 class _Lowering:
     def __init__(self, flow: Dataflow, optimize: bool, fetched: Collection[str]) -> None:
-        self.flow, self.optimize, self.graph = flow, optimize, Graph()
+        self.flow, self.optimize, self.graph = (
+            flow,
+            optimize,
+            SimplifyingGraph() if optimize else Graph(),
+        )
         # The nodes that a use's outputs depend on, given its sources.
         self.nodes_of: dict[Use, list[Node]] = {}
         self.differentiated = {use.forward for use in flow.uses}
@@ -73,7 +79,7 @@ class _Lowering:
         written = {symbol.name: symbol for symbol in use.outputs["Out"]}
         stacked = [written.pop(name) for name in desc.outputs.get("outputs", [])]
         inputs: Slots = {"Carried": [], "Scanned": [], "Captured": [], "Steps": []}
-        next_carried, finals = [], []
+        next_carried, finals, whole = [], [], []
 
         def carry(name: str, initial: Symbol, result: str) -> Symbol:
             var = program.find_var(inner.block, name)
@@ -109,7 +115,10 @@ class _Lowering:
                 body.captured.append(symbol)
                 inputs["Captured"].append(outer.get(symbol.name) or _fresh(symbol))
 
-        op = loop({"reverse": desc.attrs.get("reverse")}).but(body=body)
+        is_branch = desc.type == "conditional_block"
+        if self.optimize and not is_branch:
+            lift_before(body, inputs, dict(zip(inputs["Scanned"], whole)))
+        op = loop({"reverse": desc.attrs.get("reverse"), "is_branch": is_branch}).but(body=body)
         listed = self.graph.trace(op, inputs, {"Final": finals}, None)["Listed"]
         for steps, output in zip(listed, stacked):
             apply("join_steps", X=steps, out=output, **_empty_steps(output))

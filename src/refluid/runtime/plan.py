@@ -8,13 +8,16 @@ import numpy as np
 
 from refluid.autodiff.dataflow import Dataflow, Symbol
 from refluid.ir import EnforceNotMet, ProgramDesc, VarType
+from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed pages)
 from refluid.ops import Context
 from refluid.ops.tuning import optimizing
 from refluid.runtime import passes  # noqa: F401
 from refluid.runtime.graph import Graph
+from refluid.runtime.lifting import lift_sums
 from refluid.runtime.loop import loop
 from refluid.runtime.lowering import lower
 from refluid.runtime.pruning import drop_dead, skip_copies
+from refluid.runtime.recomputing import recompute
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import UNSET, WIDTH, tensor_at
@@ -33,6 +36,7 @@ class Plan:
         changed = [*flow.written.values(), *map(flow.read, feeds)]
         stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}
         graph.results = [*map(flow.read, fetches), *stored.values()]
+        recompute(graph)
         improve(graph, optimize)
         parameters = graph.parameters
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
@@ -99,6 +103,7 @@ def _rewrite(graph: Graph) -> None:
         if isinstance(node.op, loop):
             _rewrite(node.op.body.graph)
     skip_copies(graph)
+    lift_sums(graph)
     drop_dead(graph)
     Rewriter(graph)
 

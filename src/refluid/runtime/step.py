@@ -6,7 +6,6 @@ p + 2, so its buffer can be freed while its spec stays.
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +13,9 @@ import numpy as np
 from refluid.ir import VarType, need
 from refluid.ops import Context, Op
 from refluid.ops.definition import Argument, arguments
-from refluid.ops.inference import by_slot, infer
-from refluid.ops.tuning import choose_kernel
-from refluid.values import Spec, Tensor
+from refluid.ops.inference import check_inputs
+from refluid.ops.tuning import tuned_for
+from refluid.values import Tensor, dense
 
 Frame = list[Any]
 Places = dict[str, list[int]]
@@ -34,62 +33,72 @@ def new_frame(size: int, context: Context) -> Frame:
 
 
 def tensor_at(frame: Frame, place: int) -> Tensor | None:
-    return Tensor(*frame[place : place + WIDTH]) if frame[place + SPEC] else None
+    return tuple.__new__(Tensor, frame[place : place + WIDTH]) if frame[place + SPEC] else None
 
 
-class _Bound(NamedTuple):
-    """All that follows from the inputs' specs alone."""
+class _Typed(NamedTuple):
+    """What follows from the inputs' dtypes and kinds, which seldom change."""
 
     key: Any
-    specs: list[tuple[int, Spec | None]]  # of the outputs, by where they go
-    kernel: Callable[..., Any]
-    read_arguments: Reader
-    exact_output: int  # the place of the one output, if `infer` knew all about it; else 0
+    read_specs: Reader  # the arguments of `infer`
+    kernels: list[tuple[Any, Any, Callable[..., Any], Reader]]  # `when`, kernel, and their readers
 
 
 class Step:
     """Checks and shape rules run only when the inputs' specs differ from the last call's."""
-
-    __slots__ = ("_bound", "_read_key", "_readers", "frees", "inputs", "op", "optimize", "outputs")
 
     def __init__(
         self, op: Op, inputs: Places, outputs: Places, optimize: bool, frees: Sequence[int] = ()
     ) -> None:
         self.op, self.inputs, self.outputs = op, inputs, outputs
         self.optimize, self.frees = optimize, frees
-        self._readers: dict[Callable[..., Any], Reader] = {}
-        self._bound = _Bound(None, [], print, print, 0)
-        read_specs = _gather([place + SPEC for places in inputs.values() for place in places])
-        self._read_key = read_specs
-        if any(op.inputs[slot].attribute for slot in inputs):
-            self._read_key = lambda frame: (read_specs(frame), self._given_attributes(frame))
+        self._read_specs = _gather([place + SPEC for places in inputs.values() for place in places])
+        self._read_key = self._read_specs
+        if any(op.inputs[slot].attribute for slot in inputs if inputs[slot]):
+            self._read_key = lambda frame: (self._read_specs(frame), self._given_attributes(frame))
+        # Each output's places, unless it has just one.
+        self._targets = [
+            (outputs.get(name, ()) if slot.many else next(iter(outputs.get(name, ())), 0))
+            for name, slot in op.outputs.items()
+        ]
+        self._typed = _Typed(None, _gather([]), [])
+        self._bound: tuple[Any, ...] = (None,)
 
     def run(self, frame: Frame) -> None:
         key, bound = self._read_key(frame), self._bound
         if key != bound[0]:
             bound = self._bound = self._bind(key, frame)
-        _, specs, kernel, read_arguments, exact_output = bound
+        _, op, specs, kernel, read_arguments, known_output = bound
         for place, spec in specs:
-            frame[place] = spec
-        returned = kernel(*read_arguments(frame))
-        if exact_output and type(returned) is np.ndarray:
-            frame[exact_output] = returned
+            frame[place + SPEC] = spec
+        returned = kernel(op, *read_arguments(frame))
+        if known_output and type(returned) is np.ndarray:
+            frame[known_output] = returned
         else:
-            self._store(returned, frame)
+            for place, value in self._placed(returned):
+                _store(value, place, frame)
         for place in self.frees:
             frame[place] = None
 
-    def _bind(self, key: Any, frame: Frame) -> _Bound:
+    def _bind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
+        """Find the outputs' specs and choose a kernel."""
+        op, given, typed = self.op, key, self._typed
+        if self._read_key is not self._read_specs:
+            op, given = op.but(**key[1]), key[0]
+        types = [spec and spec[1::2] for spec in given]
+        if types != typed.key:
+            typed = self._typed = self._check_types(types, frame)
+        specs = self._placed(op.infer(*typed.read_specs(frame)))
+        for when, read_specs, kernel, read_arguments in typed.kernels:  # noqa: B007
+            if when is None or when(op, *read_specs(frame)):
+                break
+        place, spec = specs[0] if specs else (0, None)
+        is_known = place == self._targets[0] and spec and spec.known if place else False
+        return key, op, specs, kernel, read_arguments, place if is_known else 0
+
+    def _check_types(self, types: Any, frame: Frame) -> _Typed:
         op = self.op
-        given = {slot: [frame[p + SPEC] for p in places] for slot, places in self.inputs.items()}
-        if type(key) is tuple and len(key) == 2 and type(key[1]) is dict:
-            op = op.but(**key[1])
-        inferred = infer(op, given)
-        specs = [
-            (place + SPEC, spec)
-            for slot, places in self.outputs.items()
-            for place, spec in zip(places, inferred[slot])
-        ]
+        check_inputs(op, {s: [frame[p + SPEC] for p in self.inputs[s]] for s in self.inputs})
         sparse = [
             place
             for slot, places in self.inputs.items()
@@ -98,14 +107,27 @@ class Step:
             and frame[place + SPEC].kind == VarType.SELECTED_ROWS
             and VarType.SELECTED_ROWS not in op.inputs[slot].kinds
         ]
-        kernel = choose_kernel(op, given, self.optimize)
-        if kernel not in self._readers:
-            self._readers[kernel] = self._reader(arguments(type(op), kernel))
-        reader = _densifying(self._readers[kernel], sparse) if sparse else self._readers[kernel]
-        first = next(iter(self.outputs.values()), None)
-        exact = first and specs and specs[0][0] == first[0] + SPEC and specs[0][1]
-        place = first[0] if first and exact and exact.known else 0
-        return _Bound(key, specs, MethodType(kernel, op), reader, place)
+
+        def reader(method: Any, specs: bool = False) -> Reader:
+            read = self._reader(arguments(type(op), method), specs)
+            return _densifying(read, sparse, specs) if sparse else read
+
+        tuned = tuned_for(op, [each[0] for each in types if each]) if self.optimize else []
+        kernels = [
+            (t.when, t.when and reader(t.when, True), t.kernel, reader(t.kernel)) for t in tuned
+        ]
+        specification = None, None, type(op).run, reader(type(op).run)
+        return _Typed(types, reader(type(op).infer, True), [*kernels, specification])
+
+    def _placed(self, returned: Any) -> list[tuple[int, Any]]:
+        """Pair what `infer` or a kernel returned with the outputs' places."""
+        placed = []
+        for target, part in zip(self._targets, returned if type(returned) is tuple else [returned]):
+            if type(target) is not int:
+                placed += zip(target, part or ())
+            elif target:
+                placed.append((target, part))
+        return placed
 
     def _given_attributes(self, frame: Frame) -> dict[str, Any]:
         """The attributes that input tensors stand for."""
@@ -121,9 +143,9 @@ class Step:
                     attrs[slot.attribute] = numbers[0]
         return attrs
 
-    def _reader(self, asked: Sequence[Argument]) -> Reader:
-        """A function from a frame to a kernel's arguments."""
-        parts = [self._locate(argument) for argument in asked]
+    def _reader(self, asked: Sequence[Argument], specs: bool) -> Reader:
+        """A function from a frame to a method's arguments."""
+        parts = [self._locate(a._replace(part="spec") if specs else a) for a in asked]
         if all(isinstance(part, int) for part in parts):
             return _gather(parts)
         readers = [itemgetter(part) if isinstance(part, int) else part for part in parts]
@@ -145,18 +167,14 @@ class Step:
         lanes = [place + (SPEC if argument.part == "spec" else 0) for place in places]
         return (lambda frame: [frame[lane] for lane in lanes]) if many else lanes[0]
 
-    def _store(self, returned: Any, frame: Frame) -> None:
-        for slot, values in by_slot(self.op, returned).items():
-            for place, value in zip(self.outputs.get(slot, ()), values):
-                if type(value) is Tensor:
-                    frame[place : place + WIDTH] = value
-                    continue
-                spec = frame[place + SPEC]
-                if value is not None and not (value.ndim and spec.known):
-                    # The shape depended on the data.
-                    value = np.atleast_1d(value)
-                    spec = Spec(value.shape, value.dtype, spec.lod)
-                frame[place : place + WIDTH] = value, spec, None
+
+def _store(value: Any, place: int, frame: Frame) -> None:
+    if type(value) is Tensor:
+        frame[place : place + WIDTH] = value
+    elif value is None or (value.ndim and frame[place + SPEC].known):
+        frame[place] = value
+    else:  # the shape depended on the data
+        frame[place : place + WIDTH] = dense(np.atleast_1d(value), frame[place + SPEC].lod)
 
 
 def _gather(indices: Sequence[int]) -> Reader:
@@ -165,12 +183,12 @@ def _gather(indices: Sequence[int]) -> Reader:
     return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
-def _densifying(read: Reader, places: list[int]) -> Reader:
+def _densifying(read: Reader, places: list[int], specs_only: bool) -> Reader:
     def read_dense(frame: Frame) -> Any:
         frame = frame.copy()
         for place in places:
             rows, spec = frame[place : place + 2]
-            frame[place : place + 2] = rows and rows.to_dense(), spec.but()
+            frame[place : place + 2] = None if specs_only else rows and rows.to_dense(), spec.but()
         return read(frame)
 
     return read_dense

@@ -10,6 +10,7 @@ from refluid.ir import VarDesc, VarType
 from refluid.values.lod import UNKNOWN, LoD
 
 Array = NDArray[Any]
+_DENSE = VarType.LOD_TENSOR
 
 
 class Spec(NamedTuple):
@@ -31,17 +32,20 @@ class Spec(NamedTuple):
     @property
     def known(self) -> bool:
         """Whether no size or LoD is left open."""
-        return bool(self.shape) and min(self.shape) >= 0 and all(level.known for level in self.lod)
+        shape, _, lod, _ = self
+        return bool(shape) and min(shape) >= 0 and (not lod or all(level.known for level in lod))
 
     def but(
         self, shape: Iterable[int] | None = None, dtype: Any = None, lod: LoD | None = None
     ) -> "Spec":
         """A dense tensor's spec that differs from this one in what is given."""
-        return Spec(
+        fields = (
             self.shape if shape is None else tuple(shape),
             self.dtype if dtype is None else np.dtype(dtype),
             self.lod if lod is None else lod,
+            _DENSE,
         )
+        return tuple.__new__(Spec, fields)  # half the cost of Spec(*fields), on every new batch
 
     def __str__(self) -> str:
         kind = "" if self.kind == VarType.LOD_TENSOR else f" {self.kind.name.lower()}"
@@ -61,4 +65,5 @@ class Tensor(NamedTuple):
 
 def dense(array: Array, lod: LoD = ()) -> Tensor:
     """An array as a Tensor."""
-    return Tensor(array, Spec(array.shape, array.dtype, lod))
+    spec = tuple.__new__(Spec, (array.shape, array.dtype, lod, _DENSE))
+    return tuple.__new__(Tensor, (array, spec, None))

@@ -225,3 +225,19 @@ class join_steps(Op):
 
     def grad(self, d_out: Value) -> Value:
         return apply("split_steps", X=d_out)
+
+
+class join_rows(Op):
+    """All of an array's entries as rows, each shaped like the axes `start:end` of Like."""
+
+    inputs = {"X": constant(arrays), "Like": constant(tensors)}
+    start: int
+    end: int
+
+    def infer(self, like: Spec) -> Spec:
+        return like.but([-1, *like.shape[self.start : self.end]], lod=())
+
+    def run(self, x: TensorArray, out_spec: Spec) -> Array:
+        if not x.length:
+            return np.zeros([0, *out_spec.shape[1:]], out_spec.dtype)
+        return np.concatenate([entry.data for entry in filled(x)]).reshape(out_spec.shape)

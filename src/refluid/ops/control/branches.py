@@ -99,7 +99,8 @@ class split_lod_tensor(Op):
         return side, side
 
     def run(self, x: Array, x_spec: Spec, mask: Array) -> tuple[Tensor, ...]:
-        return tuple(dense(x[rows], lod) for rows, lod in _sides(x_spec, mask, self.level))
+        sides = _sides(x_spec, mask, self.level)  # as in Fluid, an empty side has no LoD
+        return tuple(dense(x[rows], lod if lod and lod[0].count else ()) for rows, lod in sides)
 
     def grad(
         self,
@@ -135,8 +136,9 @@ class merge_lod_tensor(Op):
         for side, wanted in zip(sides, (picked, mask.size - picked)):
             count = side.spec.lod[0].count if side.spec.lod else len(side.data)
             need(count == wanted, f"a branch gave {count} rows or sequences, not {wanted}")
+        lods = [side.spec.lod for side in sides]
         items = np.argsort(np.argsort(~mask.ravel(), kind="stable"))
-        rows, lod = select_items(concatenate_lods(side.spec.lod for side in sides), items)
+        rows, lod = select_items(concatenate_lods(filter(None, lods)), items)
         joined = np.concatenate([side.data for side in sides])
         return dense(joined[rows], x_spec.lod[: self.level] + lod)
 

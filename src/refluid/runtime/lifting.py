@@ -1,0 +1,116 @@
+"""Moving work out of loops: what every step would repeat, and what all steps can do at once."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from refluid.autodiff.dataflow import Symbol
+from refluid.ops import Op, add_values, apply
+from refluid.ops.tracing import Slots, current_tracer, tracing
+from refluid.runtime.graph import Graph, Node
+from refluid.runtime.loop import Body, loop
+from refluid.runtime.simplifying import is_bias
+
+
+def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None:
+    """Trace, ahead of a loop, its invariant nodes and the products of its scanned inputs.
+
+    `wholes` has the tensor that each scanned array was split from. This comes before
+    differentiation, so the gradients of what is lifted are outside the loop too.
+    """
+    outer = dict(zip(body.captured, inputs["Captured"]))
+    whole = {step: wholes[array] for step, array in zip(body.scanned, inputs["Scanned"])}
+    nodes, body.graph.nodes = body.graph.nodes, []
+    for node in nodes:
+        x, y = (next(iter(node.inputs.get(slot, ())), None) for slot in "XY")
+        if all(symbol in outer for symbol in node.reads) and _is_safe_early(node):
+            given = {slot: [outer[s] for s in symbols] for slot, symbols in node.inputs.items()}
+            current_tracer().trace(node.op, given, node.outputs, None)
+            outer.update(zip(node.writes, node.writes))
+            body.captured += node.writes
+            inputs["Captured"] += node.writes
+        elif node.op.type == "mul" and x in whole and y in outer and node.writes:
+            attrs = node.op.attrs
+            attrs["x_num_col_dims"] += 1
+            products = apply("mul", X=whole[x], Y=outer[y], **attrs)
+            body.scanned += node.writes
+            inputs["Scanned"].append(apply("split_steps", X=products))
+        else:
+            body.graph.nodes.append(node)
+
+
+def _is_safe_early(node: Node) -> bool:
+    """The loop may not run at all, and its condition may be what guards an index."""
+    op = node.op
+    indexed = any(not op.inputs[slot].differentiable for slot in node.inputs if node.inputs[slot])
+    return not (op.effects or op.random or op.updates or isinstance(op, loop) or indexed)
+
+
+def lift_sums(graph: Graph) -> None:
+    """Replace a sum over steps of weight or bias gradients by one product or sum after them."""
+    nodes, graph.nodes = graph.nodes, []
+    with tracing(graph):
+        for node in nodes:
+            graph.nodes.append(node)
+            if isinstance(node.op, loop) and not node.op.is_branch and node.outputs["Summed"]:
+                graph.origin = node.origin
+                _SumLifter(node, node.op.body).lift()
+
+
+class _SumLifter:
+    def __init__(self, node: Node, body: Body) -> None:
+        self.node, self.body = node, body
+        self.captured = dict(zip(body.captured, node.inputs["Captured"]))
+        self.arrays = dict(zip(body.scanned, node.inputs["Scanned"]))
+        self.producers = {symbol: inner for inner in body.graph.nodes for symbol in inner.writes}
+        self.readers = Counter(body.graph.reads())
+        self.next_carried, self.listed, self.summed = body.results
+
+    def lift(self) -> None:
+        pairs = list(zip(self.summed, self.node.outputs["Summed"]))
+        self.summed, self.node.outputs["Summed"] = [], []
+        for result, output in pairs:
+            terms = list(self._terms(result))
+            totals = [self._after_loop(term) or self._summed(term) for term in terms]
+            apply("assign", X=add_values(totals), out=output)
+        self.body.set_results(self.next_carried, self.listed, self.summed)
+
+    def _terms(self, symbol: Symbol) -> Iterator[Symbol]:
+        producer = self.producers.get(symbol)
+        if producer and producer.op.type == "sum" and self.readers[symbol] == 1:
+            for term in producer.reads:
+                yield from self._terms(term)
+        else:
+            yield symbol
+
+    def _summed(self, term: Symbol) -> Symbol:
+        self.summed.append(term)
+        self.node.outputs["Summed"].append(Symbol())
+        return self.node.outputs["Summed"][-1]
+
+    def _after_loop(self, term: Symbol) -> Symbol | None:
+        producer = self.producers.get(term)
+        if not producer:
+            return None
+        op: Op = producer.op
+        given = {slot: symbols[0] for slot, symbols in producer.inputs.items() if symbols}
+        is_product = op.backward_for and op.backward_for.type == "mul"
+        if is_product and [term] == producer.outputs["Y@GRAD"] and given["Y"] in self.captured:
+            weight, axes = self.captured[given["Y"]], op.attrs["y_num_col_dims"]
+            x = self._rows(given["X"], weight, 0, axes)
+            d_out = {"Out@GRAD": self._rows(given["Out@GRAD"], weight, axes, _TO_THE_END)}
+            return apply("mul_grad", X=x, Y=weight, y_num_col_dims=axes, **d_out)[1]
+        if op.type == "sum_like" and given["Like"] in self.captured:
+            bias = self.captured[given["Like"]]
+            if is_bias(bias, given["X"], op.attrs["axis"]):
+                return apply("sum_like", X=self._rows(given["X"], bias, 0, 1), Like=bias)
+        return None
+
+    def _rows(self, step: Symbol, like: Symbol, start: int, end: int) -> Symbol:
+        if step not in self.arrays:
+            self.listed.append(step)
+            self.arrays[step] = Symbol()
+            self.node.outputs["Listed"].append(self.arrays[step])
+        return apply("join_rows", X=self.arrays[step], Like=like, start=start, end=end)
+
+
+_TO_THE_END = 1 << 20
