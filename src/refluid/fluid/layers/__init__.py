@@ -24,3 +24,9 @@ from refluid.fluid.layers.convolutions import *
 from refluid.fluid.layers.normalization import *
 from refluid.fluid.layers.pooling import *
 from refluid.fluid.layers.resizing import *
+from refluid.fluid.layers.losses import *
+from refluid.fluid.layers.metrics import *
+from refluid.fluid.layers.features import *
+from refluid.fluid.layers.gathering import *
+from refluid.fluid.layers.grids import *
+from refluid.fluid.layers.searching import *

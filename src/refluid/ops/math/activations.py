@@ -24,12 +24,6 @@ class Activation(Op):
         return x
 
 
-def _round(x: Array) -> Array:
-    """Halves go away from zero, where NumPy's go to the even number."""
-    whole = np.trunc(x)
-    return whole + np.copysign(np.abs(x - whole) >= 0.5, x)
-
-
 def _flat(_: Op, d_out: Term) -> Term:
     return d_out * 0
 
@@ -61,7 +55,7 @@ FUNCTIONS: dict[str, tuple[Callable[[Array], Array], Callable[..., Term]]] = {
     "erf": (special.erf, lambda _, x, d_out: _bell(x) * d_out),
     "ceil": (np.ceil, _flat),
     "floor": (np.floor, _flat),
-    "round": (_round, _flat),
+    "round": (np.rint, _flat),
     "sign": (np.sign, _flat),
 }
 """Each operator's function and gradient."""
@@ -207,13 +201,15 @@ class gelu(Activation):
 
 
 class soft_relu(Activation):
+    """Softplus of a clipped X. As in Fluid, the gradient still passes below `-threshold`."""
+
     threshold: float = 40.0
 
     def run(self, x: Array) -> Array:
         return special.softplus(np.clip(x, -self.threshold, self.threshold))
 
-    def grad(self, x: Term, d_out: Term) -> Term:
-        return only(call("sigmoid", x) * d_out, call("abs", x) < self.threshold)
+    def grad(self, out: Term, d_out: Term) -> Term:
+        return only((1 - call("exp", -out)) * d_out, out < self.threshold)
 
 
 class elu(Activation):
@@ -223,8 +219,8 @@ class elu(Activation):
         return np.expm1(np.minimum(x, 0)) * self.alpha + np.maximum(x, 0)
 
     def grad(self, x: Term, d_out: Term) -> Term:
-        left = x <= 0
-        return only(d_out, x > 0) + only(call("exp", only(x, left)) * self.alpha * d_out, left)
+        left = call("exp", only(x, x < 0)) * self.alpha * d_out
+        return only(d_out, x > 0) + only(left, x <= 0)
 
 
 class selu(elu):

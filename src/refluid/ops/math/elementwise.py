@@ -93,8 +93,10 @@ class elementwise_mul(Elementwise):
 
 
 def _remainder(x: Array, y: Array) -> Array:
-    """It has the sign of x, as in C."""
-    need(x.dtype.kind == "f" or y.all(), "Y holds a zero, and integers cannot be divided by it")
+    """As in Fluid, that of floats has the sign of y, and that of integers the sign of x."""
+    if x.dtype.kind == "f":
+        return np.mod(x, y)
+    need(y.all(), "Y holds a zero, and integers cannot be divided by it")
     return np.fmod(x, y)
 
 

@@ -7,7 +7,7 @@ from refluid.values import Array, SparseRows, Spec
 
 
 class scale(Op):
-    """`scale * X + bias`, or `scale * (X + bias)`. Integers stay integers, and sparse rows sparse."""
+    """`scale * X + bias`, or `scale * (X + bias)`. Integers and sparse rows stay such."""
 
     inputs = {"X": sparse(numbers), "ScaleTensor": stands_for("scale")}
     outputs = {"Out": sparse(tensors)}
