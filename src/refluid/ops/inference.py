@@ -90,6 +90,6 @@ def _describe(slot: str, var: VarDesc | None, spec: Spec | None) -> str:
     remark = ""
     if spec.kind == VarType.LOD_TENSOR and spec.dtype != var.dtype:
         remark = f"  (declared as {var.dtype})"
-    elif len(spec.lod) < var.lod_level:
+    elif spec.kind == VarType.LOD_TENSOR and len(spec.lod) < var.lod_level:
         remark = f"  (declared with lod_level={var.lod_level}: feed a LoDTensor)"
     return f"{slot} = {var.name!r}  {spec}{remark}"

@@ -108,7 +108,7 @@ class loop(Op):
             if body.condition and not _holds(frame[places[body.condition]]):
                 break
             for place, items in entries:
-                frame[place : place + WIDTH] = items.get(index, ABSENT)
+                frame[place : place + WIDTH] = items.get(index, UNSET)
             routine.run(frame)
             for place, items_so_far in zip(listed_out, lists):
                 items_so_far.append(tensor_at(frame, place))

@@ -126,8 +126,9 @@ class _Lowering:
 
 def _fresh(local: Symbol) -> Symbol:
     """The value of a body's own variable before anything writes it."""
-    is_array = local.var and local.var.kind == VarType.LOD_TENSOR_ARRAY
-    return apply("new_array") if is_array else Symbol(local.name, local.var)
+    if (var := local.var) and var.kind == VarType.LOD_TENSOR_ARRAY:
+        return apply("new_array", shape=var.shape, dtype=var.dtype, lod_level=var.lod_level)
+    return Symbol(local.name, local.var)
 
 
 def _empty_steps(output: Symbol) -> dict[str, object]:

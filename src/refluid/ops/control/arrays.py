@@ -19,7 +19,7 @@ from refluid.ops import (
     tensors,
 )
 from refluid.ops.gradients import ABSENT
-from refluid.values import Array, Spec, Tensor, TensorArray, dense
+from refluid.values import UNKNOWN, Array, Spec, Tensor, TensorArray, dense
 
 COUNT = Spec((1,), np.dtype("int64"))
 
@@ -43,15 +43,18 @@ def filled(array: TensorArray) -> list[Tensor]:
 
 
 class new_array(Op):
-    """An empty array."""
+    """An empty array, with what is declared of its entries."""
 
     inputs, outputs = {}, {"Out": arrays}
+    shape: list[int]
+    dtype: np.dtype
+    lod_level: int
 
     def infer(self) -> Spec:
-        return TensorArray().tensor().spec
+        return array_of(Spec(tuple(self.shape), self.dtype, (UNKNOWN,) * self.lod_level))
 
-    def run(self) -> Tensor:
-        return TensorArray().tensor()
+    def run(self, out_spec: Spec) -> Tensor:
+        return Tensor(TensorArray(), out_spec)
 
 
 class write_to_array(Op):
