@@ -39,7 +39,7 @@ def log_softmax(
 
 
 def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
-    """x where positive, else x times a learned slope: one for "all", or by "channel" or "element"."""
+    """x if positive, else x times a learned slope: one for "all", by "channel" or by "element"."""
     layer = LayerHelper("prelu", **locals())
     one_of("mode", mode, ("all", "channel", "element"))
     sizes = layer.input("x").shape[1:]

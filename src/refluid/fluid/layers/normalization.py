@@ -32,7 +32,7 @@ def _channels(input: Variable, layout: str) -> int:
 def _scale_and_bias(
     layer: LayerHelper, width: int, scale: Any = True, bias: Any = True
 ) -> dict[str, Any]:
-    """Ones and zeros to start with. Those that are wanted must not be switched off by their attr."""
+    """Those of the two that are wanted, starting as ones and zeros."""
     dtype, made = layer.input_dtype(), {}
     if scale:
         made["Scale"] = layer.create_parameter(

@@ -3,15 +3,15 @@
 import numpy as np
 
 from refluid.ir import Long
-from refluid.ops import Op, floats, ints, need
+from refluid.ops import Op, ints, need, numbers
 from refluid.values import Array, SparseRows, Spec, Tensor
 
 
 class lookup_table_v2(Op):
     """Row `Ids[...]` of W for every id, with the ids' LoD. `padding_idx` gives zeros."""
 
-    inputs = {"W": floats, "Ids": ints}
-    outputs = {"Out": floats}
+    inputs = {"W": numbers, "Ids": ints}
+    outputs = {"Out": numbers}
     linear = "jointly"
     is_sparse: bool = False
     is_distributed: bool = False

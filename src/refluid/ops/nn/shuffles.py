@@ -65,7 +65,7 @@ class shuffle_channel(Shuffle):
 
 
 class space_to_depth(Shuffle):
-    """YOLO's `reorg`: channels go into squares of pixels, and the result is read as smaller images."""
+    """YOLO's `reorg`: channels go into squares of pixels, which are read as smaller images."""
 
     order = (0, 3, 4, 1, 5, 2)
     blocksize: Long = Long(2)
