@@ -16,7 +16,7 @@ from refluid.fluid.layers.slicing import *
 from refluid.fluid.layers.activations import *
 from refluid.fluid.layers.products import *
 from refluid.fluid.layers.reductions import *
-from refluid.fluid.layers.searching import *
+from refluid.fluid.layers.hypotheses import *
 from refluid.fluid.layers.sequence_lod import *
 from refluid.fluid.layers.learning_rate_scheduler import *
 from refluid.fluid.layers.readers import *
@@ -30,3 +30,7 @@ from refluid.fluid.layers.features import *
 from refluid.fluid.layers.gathering import *
 from refluid.fluid.layers.grids import *
 from refluid.fluid.layers.searching import *
+from refluid.fluid.layers.cells import *
+from refluid.fluid.layers.decode_helpers import *
+from refluid.fluid.layers.decoders import *
+from refluid.fluid.layers.stacked_lstm import *

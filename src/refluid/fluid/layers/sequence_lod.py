@@ -201,7 +201,7 @@ def sequence_enumerate(
 def sequence_pad(
     x: Variable, pad_value: Variable, maxlen: int | None = None, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """The batch as `[sequences, steps, ...]`, filled to `maxlen` or its longest; and the lengths."""
+    """`[sequences, steps, ...]`, filled up to `maxlen` or to the longest; and the lengths."""
     out = apply("sequence_pad", name, X=x, PadValue=pad_value, padded_length=maxlen)
     pad_value.stop_gradient = True
     return out

@@ -87,7 +87,7 @@ class sequence_reshape(Op):
 
 
 class sequence_pad(Op):
-    """The sequences side by side, filled up with PadValue (a number or a row), and their lengths."""
+    """The sequences side by side, filled up with PadValue (a number or a row), and lengths."""
 
     inputs = {"X": tensors, "PadValue": constant(tensors)}
     outputs = {"Out": tensors, "Length": constant(ints)}

@@ -68,7 +68,7 @@ class sequence_reverse(Op):
 
 
 class sequence_concat(Op):
-    """Join the inputs' i-th sequences, for each i. Nested ones are joined at the outermost level."""
+    """Join the inputs' i-th sequences, for each i, at the outermost level."""
 
     inputs = {"X": many(tensors)}
     linear = "jointly"

@@ -2,3 +2,5 @@
 
 from refluid.fluid.contrib.layers.fused import *
 from refluid.fluid.contrib.layers.matching import *
+from refluid.fluid.contrib.layers.metric_op import *
+from refluid.fluid.contrib.layers.rnn_impl import *

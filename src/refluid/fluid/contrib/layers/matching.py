@@ -73,7 +73,7 @@ def var_conv_2d(
     dtype: Any = "float32",
     name: str | None = None,
 ) -> Variable:
-    """Convolve flat images whose heights and widths are the lengths of row's and col's sequences."""
+    """Convolve flat images, as high and wide as the sequences of row and col are long."""
     layer = LayerHelper("var_conv_2d", **locals())
     height, width = convert_to_list(filter_size, 2, "filter_size")
     down, across = convert_to_list(stride, 2, "stride")
