@@ -66,9 +66,9 @@ def _viterbi(
                 if token == first:
                     best = load(transition, 0, p * LANES)
                 else:
-                    steps, best = vectors(panels, p), splat(-np.inf)
+                    steps, best = panels[p], splat(-np.inf)
                     for tag in range(tags):
-                        score = steps[tag] + scores[token - 1, tag]
+                        score = load(steps, tag, 0) + scores[token - 1, tag]
                         best = where_greater(score, best, score, best)
                 vectors(scores, token)[p] = best + load(emission, token, p * LANES)
         for token in range(end - 1, first - 1, -1):

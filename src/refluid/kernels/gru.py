@@ -40,6 +40,10 @@ class Gru(NamedTuple):
     def forward(self) -> Any:
         return _forward
 
+    @property
+    def gate_width(self) -> int:
+        return 3 * self.weights.shape[1]
+
 
 def prepare(
     weight: Matrix, transposed: bool, reverse: bool, origin_mode: bool, gate: str, activation: str

@@ -42,6 +42,10 @@ class Lstm(NamedTuple):
     def forward(self) -> Any:
         return _forward
 
+    @property
+    def gate_width(self) -> int:
+        return 4 * self.weights.shape[1]
+
 
 def prepare(
     weight: Matrix, transposed: bool, reverse: bool, gate: str, cell: str, candidate: str

@@ -13,19 +13,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refluid.kernels import pool
-from refluid.kernels.activations import IDENTITY
 from refluid.kernels.jit import Cube, Indices, Matrix, OutCube, OutMatrix, allocating, helper
 from refluid.kernels.matmul import (
     ABSENT,
     CACHED,
-    Packed,
     even_step,
     need_shape,
     pack,
-    product,
     room_for,
     rows_of,
 )
+from refluid.kernels.projection import Embedded, Projected, Shifted
 from refluid.kernels.simd import LANES, Vectors, load, splat, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
@@ -62,42 +60,32 @@ def run_parts(task: Callable[[Part], None], offsets: Indices, rows: int, work: i
 
 
 class Layer(NamedTuple):
-    """A GRU or an LSTM whose gates are fed `x @ projection + bias`, or `x + bias` without one."""
+    """A GRU or an LSTM, with what feeds its gates."""
 
     cell: Any
-    bias: Matrix = ABSENT  # one row
-    projection: Packed | None = None
+    feed: Shifted | Projected | Embedded
     columns: slice = slice(None)  # its own, of states that several layers fill side by side
-
-    @property
-    def work(self) -> int:
-        """Multiply-adds for each token."""
-        return self.cell.weights.size + (self.projection.panels.size if self.projection else 0)
 
     def run(
         self,
         offsets: Indices,
-        x: Matrix,
+        x: Any,
         states: Sequence[OutMatrix],
         firsts: Sequence[Matrix],
         kept: OutMatrix,
     ) -> None:
         """Run on this thread alone."""
-        cell, bias, projection, columns = self
-        gates = kept if len(kept) else np.empty((len(x), (projection or x).shape[1]), np.float32)
-        if projection:
-            product(x, ABSENT, projection.panels, bias, IDENTITY, gates)
-        else:
-            np.add(x, bias if len(bias) else 0, out=gates)
-        cell.forward(
-            *cell, offsets, gates, gates is kept, *[s[:, columns] for s in states], *firsts
-        )
+        cell, feed, columns = self
+        gates = kept if len(kept) else np.empty((len(x), cell.gate_width), np.float32)
+        feed.fill(x, gates)
+        own = [state[:, columns] for state in states]
+        cell.forward(*cell, offsets, gates, gates is kept, *own, *firsts)
 
 
 def run_layers(
     layers: Sequence[Layer],
     offsets: Indices,
-    x: Matrix,
+    x: Any,
     states: Sequence[OutMatrix],
     firsts: Sequence[Matrix | None] = (),
     kept: OutMatrix | None = None,
@@ -107,9 +95,9 @@ def run_layers(
     `firsts` are the states that each sequence starts from, zeros by default. `kept` receives a
     single layer's activated gates, for a backward pass.
     """
-    x, starts = rows_of(x), [given(first) for first in firsts] or [ABSENT] * len(states)
+    starts = [given(first) for first in firsts] or [ABSENT] * len(states)
     kept = ABSENT if kept is None else kept
-    count = pool.shares(len(x) * len(layers) * layers[0].work)
+    count = pool.shares(len(x) * len(layers) * (layers[0].cell.weights.size + layers[0].feed.work))
     if count == 1 and len(x) < _PART:
         for layer in layers:
             layer.run(offsets, x, states, starts, kept)

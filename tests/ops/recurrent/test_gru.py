@@ -1,7 +1,7 @@
 """Rows of width 33 are large enough for the tuned kernels."""
 
 import numpy as np
-from op_table import Case, each, ragged, randn, table_test
+from op_table import Case, each, integers, ragged, randn, table_test
 
 LENGTHS = [4, 0, 1, 7, 3]
 
@@ -17,6 +17,9 @@ def two_steps(x, weight):
     candidate = np.tanh(x[1, 2] + reset * first * w_candidate)
     return [[first], [(1 - update) * first + update * candidate]]
 
+
+EMBEDDED = {"X": randn(9, 5), "Projection": [randn(5, 99)], "Weight": [randn(33, 99) / 6]}
+EMBEDDED["backwards"] = [True]
 
 CASES = [
     Case("gru", Input=ragged([2], width=3), Weight=randn(1, 3), expect=two_steps, lod=[[2]]),
@@ -62,5 +65,7 @@ CASES = [
         backwards=[False, True],
         lod=[LENGTHS],
     ),
+    Case("projected_gru", **EMBEDDED, Ids=ragged(LENGTHS, rows=integers(9, 15, 1)), lod=[LENGTHS]),
+    Case("projected_gru", **EMBEDDED, Ids=ragged([1], rows=[[9]]), raises="Ids holds 9"),
 ]
 test_op = table_test(CASES)

@@ -55,3 +55,24 @@ def test_what_is_fused_gives_what_it_did_apart(net):
     for got, want in zip(*results, strict=True):
         assert got.spec == want.spec
         np.testing.assert_allclose(got.data, want.data, atol=1e-5)
+
+
+def test_a_fused_embedding_follows_its_table_and_checks_its_ids():
+    x = layers.embedding(fluid.data("x", [None, 1], "int64", 1), [20, 5], param_attr="table")
+    (out,), place = joined(gru(x), gru(x, True)), fluid.CPUPlace()
+    fluid.Executor(place).run(fluid.default_startup_program())
+    program = fluid.default_main_program().ir
+    fused, plain = (Plan(program, ["x"], [out.name], on) for on in (True, False))
+    assert [node.op.type for node in fused.graph.nodes] == ["projected_gru"]
+
+    def run(plan, ids):
+        feed = feed_value("x", fluid.create_lod_tensor(ids[:, None], [[len(ids)]], place), None)
+        return plan.run({"x": feed}, Context(fluid.global_scope()))[0].data
+
+    for seed in range(2):
+        table = np.random.default_rng(seed).standard_normal((20, 5), "float32")
+        fluid.global_scope().find_var("table").get_tensor().set(table, place)
+        for ids in np.arange(15), np.arange(20):
+            np.testing.assert_allclose(run(fused, ids), run(plain, ids), atol=1e-5)
+    with pytest.raises(fluid.core.EnforceNotMet, match="Ids holds 20, but the table has 20 rows"):
+        run(fused, np.arange(21))

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refluid.ops import Op, floats, many, need, optional, same_dtype, sequences, size
+from refluid.ops import Op, floats, ints, many, need, optional, same_dtype, size
+from refluid.ops.math.mul import as_matrix
+from refluid.ops.nn.embedding import lookup_table_v2
 from refluid.ops.recurrent.common import need_shape
 from refluid.ops.recurrent.gru import GruCell, gru
 from refluid.ops.recurrent.lstm import LstmCell, lstm
@@ -17,10 +19,12 @@ class Projected(Op):
     """The hidden states, side by side, of recurrences that are each fed X @ Projection + Shift.
 
     `backwards` says for each whether it runs in reverse. A bidirectional layer is two of them.
+    With Ids, X is an embedding table, and the input is its rows for those.
     """
 
     inputs = {
         "X": floats,
+        "Ids": optional(ints),
         "Projection": many(floats),
         "Shift": optional(many(floats)),
         "Weight": many(floats),
@@ -39,9 +43,14 @@ class Projected(Op):
         """For each recurrence, whether it is reversed and its entry, or None, of each list."""
         return zip_longest(self.backwards, *lists)
 
+    def embedded(self, table: Array, ids: Array) -> Array:
+        """The table's rows for the ids, refused unless it has them all."""
+        return lookup_table_v2().run(table, ids, Spec((len(ids), table.shape[1]), table.dtype))
+
     def infer(
         self,
         x: Spec,
+        ids: Spec | None,
         projection: list[Spec],
         shift: list[Spec],
         weight: list[Spec],
@@ -51,6 +60,9 @@ class Projected(Op):
             len(given) for given in (self.backwards, projection, shift, weight, bias) if given
         }
         need(counts == {len(self.backwards)}, "each recurrence needs one of every weight")
+        if ids:
+            need(x.ndim == 2 and size(ids.shape[1:]) in (1, -1), "Ids must have one id in each row")
+            x = x.but((ids.shape[0], x.shape[1]), lod=ids.lod)
         width = 0
         for _, p, s, w, b in self.branches(projection, shift, weight, bias):
             same_dtype(x, p, s)
@@ -64,16 +76,16 @@ class Projected(Op):
     def run(
         self,
         x: Array,
-        x_spec: Spec,
+        ids: Array | None,
         projection: list[Array],
         shift: list[Array],
         weight: list[Array],
         bias: list[Array],
+        out_spec: Spec,
     ) -> Array:
-        sequences(x_spec)
-        x = x.reshape(len(x), len(projection[0]))
+        x = as_matrix(x, 1) if ids is None else self.embedded(x, ids)
         states = [
-            self.hidden(x @ p + (0 if s is None else s), x_spec, w, b, reverse)
+            self.hidden(x @ p + (0 if s is None else s), out_spec, w, b, reverse)
             for reverse, p, s, w, b in self.branches(projection, shift, weight, bias)
         ]
         return np.concatenate(states, 1)

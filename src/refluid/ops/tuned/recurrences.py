@@ -30,8 +30,8 @@ def _worth_it(self: Any, input: Spec, weight: Spec) -> bool:
     )
 
 
-def _projection_worth_it(self: Any, x: Spec, weight: list[Spec]) -> bool:
-    return _worth_it(self, x, weight[0])
+def _projection_worth_it(self: Any, x: Spec, ids: Spec | None, weight: list[Spec]) -> bool:
+    return _worth_it(self, ids or x, weight[0])
 
 
 def _gru_cell(op: GruCell, weight: Tensor, reverse: bool, transposed: bool = False) -> Any:
@@ -53,7 +53,7 @@ def _run(
     """Each of the cell's states, and then its gates if they are to be kept."""
     states = [np.empty((len(x), cell.weights.shape[1]), np.float32) for _ in firsts]
     gates = np.empty(x.shape, np.float32) if keep else None
-    layer = kernels.walk.Layer(cell, kernels.walk.given(bias))
+    layer = kernels.walk.Layer(cell, kernels.projection.Shifted(bias))
     kernels.walk.run_layers([layer], offsets, x, states, firsts, gates)
     return *states, gates
 
@@ -144,7 +144,7 @@ def _lstm_backward(
     return d_x, d_h0, d_c0, d_weight, self.bias_gradient(d_x, old_c, cell)
 
 
-def _layers(op: Projected, *weights: list[Tensor]) -> list[Any]:
+def _layers(op: Projected, table: list[Tensor], *weights: list[Tensor]) -> list[Any]:
     layers, left = [], 0
     for reverse, projection, shift, weight, bias in op.branches(*weights):
         if isinstance(op, GruCell):
@@ -153,8 +153,11 @@ def _layers(op: Projected, *weights: list[Tensor]) -> list[Any]:
             cell, own = _lstm_cell(op, weight, bias.data, reverse), op.split_bias(bias.data)[0]
         packed = derived(projection, kernels.matmul.pack)
         biases = np.zeros((1, packed.shape[1]), np.float32) + own + (shift.data if shift else 0)
+        feed: Any = kernels.projection.Projected(packed, biases)
+        if table:
+            feed = kernels.projection.Embedded(table[0].data, feed)
         columns = slice(left, left := left + len(weight.data))
-        layers.append(kernels.walk.Layer(cell, biases, packed, columns))
+        layers.append(kernels.walk.Layer(cell, feed, columns))
     return layers
 
 
@@ -162,16 +165,24 @@ def _layers(op: Projected, *weights: list[Tensor]) -> list[Any]:
 @tuned_kernel("projected_lstm", when=_projection_worth_it)
 def _projected(
     self: Projected,
-    x: Array,
-    x_spec: Spec,
+    x_tensor: Tensor,
+    ids: Array | None,
     projection_tensor: list[Tensor],
     shift_tensor: list[Tensor],
     weight_tensor: list[Tensor],
     bias_tensor: list[Tensor],
     out_spec: Spec,
 ) -> Array:
-    weights = projection_tensor, shift_tensor, weight_tensor, bias_tensor
+    if ids is None:
+        table, x = [], as_matrix(x_tensor.data, 1)
+    else:
+        table, x = [x_tensor], ids.ravel().astype(np.int64, copy=False)
+    weights = table, projection_tensor, shift_tensor, weight_tensor, bias_tensor
     layers, out = derived_jointly(self, _layers, *weights), np.empty(out_spec.shape, np.float32)
     states = [out, np.empty_like(out)] if isinstance(self, LstmCell) else [out]
-    kernels.walk.run_layers(layers, sequences(x_spec).offsets, as_matrix(x, 1), states)
+    try:
+        kernels.walk.run_layers(layers, sequences(out_spec, "Input").offsets, x, states)
+    except IndexError:
+        self.embedded(x_tensor.data, x)  # raises, and says which id it is
+        raise
     return out

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from operator import is_
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from refluid.ops import Op
 from refluid.values import Tensor
@@ -21,11 +22,13 @@ def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> De
 
 
 def derived_jointly(op: Op, make: Callable[..., Any], *groups: list[Tensor]) -> Any:
-    """`make(op, *groups)`, computed again only for another operator or if a tensor has changed."""
-    caches = [tensor.cache for group in groups for tensor in group]
-    if caches[0] is None or None in caches:
+    """`make(op, *groups)`, computed again for an operator only if a tensor has changed."""
+    # The last cache holds the result, and the others show whether it is still right.
+    *others, cache = [tensor.cache for group in groups for tensor in group]
+    if cache is None or None in others:
         return make(op, *groups)
-    maker, sources, value = caches[0].get(make) or (None, (), None)
-    if maker is not op or not all(map(is_, sources, caches[1:])):
-        _, _, value = caches[0][make] = op, caches[1:], make(op, *groups)
+    by_op = cache.get(make) or cache.setdefault(make, WeakKeyDictionary())
+    sources, value = by_op.get(op) or ((), None)
+    if value is None or not all(map(is_, sources, others)):
+        _, value = by_op[op] = others, make(op, *groups)
     return value

@@ -1,4 +1,4 @@
-"""Fusing a projection into its recurrence, and two directions into their concatenation."""
+"""Fusing a recurrence with its projection, its twin in the other direction, and its embedding."""
 
 from typing import Any
 
@@ -48,3 +48,14 @@ def fuse_both_directions(concat: Any, x: Any, left: Any, right: Any, **weights: 
     if concat.axis in (1, -1) and alike:
         joined = {slot: a + b or None for slot, (a, b) in pairs.items()}
         return apply(left.type, X=x, **joined, **left.attrs | both)
+
+
+_EMBEDDING = match("lookup_table lookup_table_v2", "lookup", W="table", Ids="ids")
+
+
+@rewrite(match("projected_gru projected_lstm", "layer", X=_EMBEDDING, **{s: s for s in _WEIGHTS}))
+def fuse_embedding(layer: Any, lookup: Any, table: Any, ids: Any, **weights: Any) -> Any:
+    one_id_a_row = stored_shape(table)[1:] == stored_shape(weights["Projection"][0])[:1] != ()
+    if one_id_a_row and lookup.padding_idx == -1:
+        given = {slot: symbols or None for slot, symbols in weights.items()}
+        return apply(layer.type, X=table, Ids=ids, **given, **layer.attrs)

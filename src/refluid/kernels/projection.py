@@ -1,0 +1,93 @@
+"""The three ways in which a recurrence's input becomes the input of its gates.
+
+Each fills `gates` with one row for each row of its input, on the calling thread.
+"""
+
+import threading
+
+import numpy as np
+
+from refluid.kernels.activations import IDENTITY
+from refluid.kernels.jit import Indices, Matrix, OutIndices, OutMatrix, kernel
+from refluid.kernels.matmul import ABSENT, Packed, need_shape, product, rows_of
+from refluid.kernels.simd import LANES, load, store
+
+_REMEMBERED = 1 << 22  # floats, at most, in one `Embedded`
+
+
+class Shifted:
+    """x + bias"""
+
+    work = 0  # multiply-adds for each row
+
+    def __init__(self, bias: Matrix | None = None) -> None:
+        self.bias = bias
+
+    def fill(self, x: Matrix, gates: OutMatrix) -> None:
+        np.add(x, 0 if self.bias is None else self.bias, out=gates)
+
+
+class Projected:
+    """x @ weight + bias"""
+
+    def __init__(self, weight: Packed, bias: Matrix) -> None:
+        self.panels, self.bias, self.work = weight.panels, bias, weight.panels.size
+
+    def fill(self, x: Matrix, gates: OutMatrix) -> None:
+        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, gates)
+
+
+class Embedded:
+    """table[ids] @ weight + bias
+
+    Text repeats its words, so the rows of the first few thousand ids that it meets are kept.
+    A kept row has exactly the bits that computing it again would give.
+    """
+
+    work = 0
+
+    def __init__(self, table: Matrix, projected: Projected) -> None:
+        self.table, self.projected, width = table, projected, projected.bias.shape[1]
+        self.rows = np.empty((min(len(table), _REMEMBERED // width), width), np.float32)
+        self.places = np.full(len(table), -1, np.int64)  # of each id's row, if it is kept
+        self.count, self.keeping = 0, threading.Lock()
+
+    def fill(self, ids: Indices, gates: OutMatrix) -> None:
+        """Raises IndexError for an id that is not in the table."""
+        unknown = np.empty(len(ids), np.int64)
+        if count := _recall(ids, self.places, self.rows, gates, unknown):
+            ids, rows = ids[unknown[:count]], np.empty((count, gates.shape[1]), np.float32)
+            self.projected.fill(self.table[ids], rows)
+            gates[unknown[:count]] = rows
+            if self.count < len(self.rows) and self.keeping.acquire(blocking=False):
+                try:
+                    self._keep(ids, rows)
+                finally:
+                    self.keeping.release()
+
+    def _keep(self, ids: Indices, rows: Matrix) -> None:
+        ids, firsts = np.unique(ids, return_index=True)
+        start = self.count
+        self.count = end = min(start + len(ids), len(self.rows))
+        self.rows[start:end] = rows[firsts[: end - start]]
+        self.places[ids[: end - start]] = np.arange(start, end)  # last, as other threads read it
+
+
+@kernel
+def _recall(
+    ids: Indices, places: Indices, rows: Matrix, out: OutMatrix, unknown: OutIndices
+) -> int:
+    """Copy the rows that are kept. List the tokens of the others, and return how many those are."""
+    need_shape(out, len(ids), rows.shape[1])
+    count = 0
+    for token in range(len(ids)):
+        if not 0 <= ids[token] < len(places):
+            raise IndexError("an id is not in the table")
+        place = places[ids[token]]
+        if place < 0:
+            unknown[count] = token
+            count += 1
+        else:
+            for column in range(0, rows.shape[1], LANES):
+                store(out, token, column, load(rows, place, column))
+    return count
