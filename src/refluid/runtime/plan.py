@@ -1,6 +1,6 @@
 """A program compiled for some feeds and fetches, and the cache that compiles each only once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,7 +20,7 @@ from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import UNSET, WIDTH, tensor_at
+from refluid.runtime.step import UNSET, WIDTH, Frame, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
@@ -48,44 +48,50 @@ class Plan:
         self._routine = Routine(graph, parameters, optimize)
         places = dict(zip(parameters, self._routine.parameters))
         self._fed = [(s.name, place) for s, place in places.items() if s in given]
-        self._found = [(s, place) for s, place in places.items() if s not in given]
+        self._found = [
+            (s.name, place, _unwritten(s)) for s, place in places.items() if s not in given
+        ]
         self._fetched = self._routine.results[: len(fetches)]
-        self._stored = list(zip(stored, self._routine.results[len(fetches) :]))
+        self._stored = [
+            (name, place, places.get(flow.entering.get(name), 0) if name not in feeds else 0)  # type: ignore[arg-type]
+            for name, place in zip(stored, self._routine.results[len(fetches) :])
+        ]
 
     def run(self, feeds: Mapping[str, Tensor], context: Context) -> list[Tensor | None]:
         """The fetched values, in arrays that nothing else holds."""
         frame, find_var = self._routine.new_frame(context), context.scope.find_var
         for name, place in self._fed:
             frame[place : place + WIDTH] = feeds[name]
-        before = {}
-        for symbol, place in self._found:
-            variable = find_var(symbol.name)
-            try:
-                tensor = (variable and variable.read()) or _unwritten(symbol)
-            except EnforceNotMet as error:
-                raise EnforceNotMet(f"the variable {symbol.name!r}: {error}") from None
-            frame[place : place + WIDTH] = tensor
-            before[symbol.name] = tensor[0]
-        taken = {id(_memory(frame[place])) for place in self._routine.parameters}
+        try:
+            for name, place, unwritten in self._found:
+                variable = find_var(name)
+                frame[place : place + WIDTH] = (variable and variable.read()) or unwritten()
+        except EnforceNotMet as error:
+            raise EnforceNotMet(f"the variable {name!r}: {error}") from None
 
         try:
-            with np.errstate(all="ignore"):
-                self._routine.run(frame)
+            self._run_quietly(frame)
         except BaseException:
             self._forget_caches(context)
             raise
 
-        for name, place in self._stored:
-            if (tensor := tensor_at(frame, place)) and tensor.data is not None:
-                if tensor.data is not before.get(name):
+        inputs = [frame[place] for place in self._routine.parameters]
+        taken = {*map(id, inputs), *[id(getattr(data, "base", None)) for data in inputs]}
+        for name, place, earlier in self._stored:
+            if frame[place] is not None and (tensor := tensor_at(frame, place)):
+                if frame[place] is not frame[earlier]:  # else it was updated in place
                     tensor = _exclusive(tensor, taken)
                 (find_var(name) or context.scope.var(name)).write(tensor)
         fetched = [tensor_at(frame, place) for place in self._fetched]
         return [tensor and _exclusive(tensor, taken) for tensor in fetched]
 
+    @np.errstate(all="ignore")
+    def _run_quietly(self, frame: Frame) -> None:
+        self._routine.run(frame)
+
     def _forget_caches(self, context: Context) -> None:
         """A run that was cut short may have updated some tensors in place."""
-        for name, _ in self._stored:
+        for name, *_ in self._stored:
             if (variable := context.scope.find_var(name)) and (tensor := variable.read()):
                 variable.write(tensor)
 
@@ -117,22 +123,19 @@ def _bind_loops(graph: Graph, optimize: bool) -> None:
             body.routine = Routine(body.graph, body.parameters, optimize)
 
 
-def _unwritten(symbol: Symbol) -> Any:
+def _unwritten(symbol: Symbol) -> Callable[[], Any]:
     """An array starts out empty. Anything else is an error once an operator reads it."""
-    is_array = symbol.var and symbol.var.kind == VarType.LOD_TENSOR_ARRAY
-    return Tensor(TensorArray(), Spec.declared(symbol.var)) if symbol.var and is_array else UNSET
-
-
-def _memory(data: Any) -> Any:
-    base = getattr(data, "base", None)
-    return data if base is None else base
+    if symbol.var and symbol.var.kind == VarType.LOD_TENSOR_ARRAY:
+        spec = Spec.declared(symbol.var)
+        return lambda: Tensor(TensorArray(), spec)
+    return lambda: UNSET
 
 
 def _exclusive(tensor: Tensor, taken: set[int]) -> Tensor:
     """The tensor in memory of its own: copied if it shares any with an input or other result."""
     data = tensor.data
     if isinstance(data, np.ndarray):
-        memory, flags = id(_memory(data)), data.flags
+        memory, flags = id(data if data.base is None else data.base), data.flags
         if memory in taken or not (flags.c_contiguous and flags.writeable):
             return Tensor(data.copy(), tensor.spec)
         taken.add(memory)

@@ -3,6 +3,7 @@
 from itertools import compress
 
 from refluid.autodiff.dataflow import Symbol
+from refluid.ops import Op
 from refluid.runtime.graph import Graph, Node
 from refluid.runtime.loop import Body, loop
 
@@ -58,12 +59,18 @@ def _needed(graph: Graph, results: list[Symbol]) -> set[Symbol]:
     return needed
 
 
+def _is_copy(op: Op) -> bool:
+    if op.type == "scale":  # every saved model ends in a scale by one
+        return op.attrs["scale"] == 1 and not op.attrs["bias"]
+    return op.type in ("assign", "rnn_memory_helper")
+
+
 def skip_copies(graph: Graph) -> None:
     """Read the original of whatever is only assigned. A missing input must still be noticed."""
     parameters = set(graph.parameters)
     originals: dict[Symbol, Symbol] = {}
     for node in graph.nodes:
-        if node.op.type in ("assign", "rnn_memory_helper") and len(node.reads) == 1:
+        if _is_copy(node.op) and len(node.reads) == 1:
             (original,), (copy,) = node.reads, node.writes
             if original not in parameters or not original.var:
                 originals[copy] = originals.get(original, original)

@@ -24,6 +24,7 @@ Reader = Callable[[Frame], Any]
 SPEC, WIDTH = 1, 3
 _NOTHING, _CONTEXT, FIRST_PLACE = 0, WIDTH, WIDTH + 1
 UNSET = (None, None, None)
+_BINDINGS_KEPT, _LONGEST_KEPT = 256, (512,)
 
 
 def new_frame(size: int, context: Context) -> Frame:
@@ -45,7 +46,7 @@ class _Typed(NamedTuple):
 
 
 class Step:
-    """Checks and shape rules run only when the inputs' specs differ from the last call's."""
+    """Checks and shape rules run only when the inputs' specs are not among those seen lately."""
 
     def __init__(
         self, op: Op, inputs: Places, outputs: Places, optimize: bool, frees: Sequence[int] = ()
@@ -63,11 +64,12 @@ class Step:
         ]
         self._typed = _Typed(None, _gather([]), [])
         self._bound: tuple[Any, ...] = (None,)
+        self._earlier: dict[Any, tuple[Any, ...]] = {}
 
     def run(self, frame: Frame) -> None:
         key, bound = self._read_key(frame), self._bound
         if key != bound[0]:
-            bound = self._bound = self._bind(key, frame)
+            bound = self._bound = self._rebind(key, frame)
         _, op, specs, kernel, read_arguments, known_output = bound
         for place, spec in specs:
             frame[place + SPEC] = spec
@@ -79,6 +81,19 @@ class Step:
                 _store(value, place, frame)
         for place in self.frees:
             frame[place] = None
+
+    def _rebind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
+        """Dense shapes and lone sequences come again, so their bindings are kept. Batches do not."""
+        if self._read_key is not self._read_specs:
+            return self._bind(key, frame)
+        for spec in key:
+            if spec and spec.lod and (spec.lod[-1].count > 1 or spec.shape[:1] > _LONGEST_KEPT):
+                return self._bind(key, frame)
+        if (bound := self._earlier.get(tuple(key))) is None:
+            if len(self._earlier) >= _BINDINGS_KEPT:
+                self._earlier.clear()
+            bound = self._earlier[tuple(key)] = self._bind(key, frame)
+        return bound
 
     def _bind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
         """Find the outputs' specs and choose a kernel."""

@@ -35,7 +35,7 @@ class LoDTensor:
     def write(self, tensor: Tensor) -> None:
         """Take over a tensor's array, without copying it."""
         self._array, self._lod = tensor.data, tensor.spec.lod
-        self._checked = Tensor(tensor.data, tensor.spec, {})
+        self._checked = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
 
     def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
         """Copy an array in. The LoD stays as it was."""

@@ -10,6 +10,7 @@ from refluid.values.holders import LoDTensor, LoDTensorArray, SelectedRows, hold
 from refluid.values.tensor import Spec, Tensor
 
 Holder = TypeVar("Holder")
+_HOLDERS = (LoDTensor, SelectedRows, LoDTensorArray)
 _OPAQUE = Spec((), np.dtype("float32"), (), VarType.RAW)
 
 
@@ -29,13 +30,13 @@ class ScopeVariable:
         return self._as(LoDTensorArray)
 
     def read(self) -> Tensor | None:
-        if isinstance(self.holder, LoDTensor | SelectedRows | LoDTensorArray):
+        if isinstance(self.holder, _HOLDERS):
             return self.holder.read()
         return None if self.holder is None else Tensor(self.holder, _OPAQUE)
 
     def write(self, tensor: Tensor) -> None:
         """Store a value. A LoDTensor that the user got earlier sees it."""
-        if isinstance(self.holder, LoDTensor) and tensor.spec.kind == VarType.LOD_TENSOR:
+        if isinstance(self.holder, LoDTensor) and isinstance(tensor.data, np.ndarray):
             self.holder.write(tensor)
         else:
             self.holder = hold(tensor)
