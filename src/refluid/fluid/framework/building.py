@@ -1,5 +1,6 @@
 """Checking an operator as it enters a block, and declaring its outputs."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,15 @@ def attribute_value(value: Any) -> Any:
     raise TypeError(f"an attribute is a number, string, block or list, not {value!r:.60}")
 
 
+def _placeholders(op: Op, specs: dict[str, list[Any]]) -> dict[str, list[int]]:
+    """For each list attribute that was left empty, a -1 for every number that tensors will give."""
+    return {
+        slot.attribute: [-1] * (len(given) if slot.many else max(given[0].shape, default=0))
+        for name, slot in reversed(op.inputs.items())
+        if slot.attribute and (given := specs[name]) and getattr(op, slot.attribute) == []
+    }
+
+
 def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) -> None:
     """Run an operator's checks on its inputs' declarations, and update its outputs'."""
     names = desc.inputs | {slot: desc.outputs.get(out, []) for slot, out in op.extends.items()}
@@ -58,7 +68,7 @@ def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) 
             if None in given and not op.inputs[slot].may_be_unset:
                 missing = names[slot][given.index(None)]
                 raise EnforceNotMet(f"{slot} = {missing!r} is not a variable of this program")
-        inferred = infer(op.but(deferred=deferred), specs)
+        inferred = infer(op.but(deferred=deferred, **_placeholders(op, specs)), specs)
     except (EnforceNotMet, IndexError, ValueError) as error:
         operands = [(s, var, Spec.declared(var)) for s in inputs for var in inputs[s] if var]
         shapeless = [spec for _, _, spec in operands if not spec.shape]
@@ -71,7 +81,7 @@ def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) 
         given_names = desc.outputs.get(slot, [])
         if len(given_names) > 1 and not declared.many:
             raise EnforceNotMet(f"{desc.type}: {slot} takes one variable, not {len(given_names)}")
-        for name, spec in zip(given_names, inferred[slot]):
+        for name, spec in zip(given_names, itertools.cycle(inferred[slot])):
             var = program.find_var(block, name)
             if var is None:
                 raise EnforceNotMet(f"{desc.type}: {slot} = {name!r} is not in this program")
