@@ -43,7 +43,7 @@ from refluid.fluid.framework import (
     name_scope,
     program_guard,
 )
-from refluid.fluid.input import embedding
+from refluid.fluid.input import embedding, one_hot
 from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from refluid.fluid.param_attr import ParamAttr
@@ -53,3 +53,8 @@ from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStra
 from refluid.fluid import data_feeder, dataset, incubate, reader
 from refluid.fluid.data_feed_desc import DataFeedDesc
 from refluid.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
+from refluid.fluid import install_check, parallel_executor, profiler, wrapped_decorator
+from refluid.fluid.flags import get_flags, require_version, set_flags
+from refluid.fluid.memory import memory_optimize, release_memory
+from refluid.fluid.parallel_executor import ParallelExecutor
+from refluid.fluid.param_attr import WeightNormParamAttr

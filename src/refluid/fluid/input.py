@@ -5,6 +5,7 @@ from typing import Any
 
 from refluid.fluid.framework import Variable
 from refluid.fluid.layers.lookup import look_up
+from refluid.ops import apply
 
 
 def embedding(
@@ -21,3 +22,8 @@ def embedding(
     With `is_sparse`, the gradient holds only the rows that were read.
     """
     return look_up("lookup_table_v2", **locals())
+
+
+def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = False) -> Variable:
+    """Ids as float32 with one axis more, of size `depth`. If allowed, a bad id gives zeros."""
+    return apply("one_hot_v2", X=input, depth=depth, allow_out_of_range=allow_out_of_range)

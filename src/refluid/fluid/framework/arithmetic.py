@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.fluid.framework.indexing import Indexing
 from refluid.ir import to_dtype
 from refluid.ops import Value, apply
 from refluid.ops.tracing import Operand
@@ -11,11 +12,9 @@ from refluid.ops.tracing import Operand
 UNNAMED = ""  # as a `name`, gives `tmp_0`, `tmp_1` and so on
 
 
-class Arithmetic(Value):
+class Arithmetic(Indexing, Value):
     """A number or a variable of another dtype takes the dtype of the variable on the left."""
 
-    dtype: Any
-    shape: Any
     lod_level: Any
 
     def astype(self, dtype: Any) -> Any:

@@ -1,11 +1,11 @@
 """Making tensors and variables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from refluid.fluid.framework import Variable
+from refluid.fluid.framework import Variable, default_main_program
 from refluid.fluid.initializer import Constant, Initializer
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.param_attr import ParamAttr
@@ -21,8 +21,12 @@ __all__ = [
     "create_tensor",
     "fill_constant",
     "fill_constant_batch_size_like",
+    "full",
+    "full_like",
     "ones",
+    "ones_like",
     "zeros",
+    "zeros_like",
 ]
 
 Shape = Sequence[int | Variable] | Variable
@@ -32,6 +36,11 @@ def frozen(variable: Variable, stop_gradient: bool = True) -> Variable:
     """The variable, marked to pass no gradient."""
     variable.stop_gradient = stop_gradient
     return variable
+
+
+def named(name: str | None) -> Variable | None:
+    """An output with exactly this name, for the few layers whose `name` is more than a stem."""
+    return None if name is None else default_main_program().current_block().create_var(name=name)
 
 
 def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False) -> Variable:
@@ -125,3 +134,48 @@ def zeros(shape: Shape, dtype: Any, force_cpu: bool = False) -> Variable:
 def ones(shape: Shape, dtype: Any, force_cpu: bool = False) -> Variable:
     """A tensor of ones."""
     return fill_constant(shape, dtype, 1.0)
+
+
+def full(
+    shape: Shape,
+    fill_value: float | Variable,
+    out: Variable | None = None,
+    dtype: Any = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """A tensor with one value everywhere, of float32 unless told otherwise."""
+    attrs = _constant(fill_value, "float32" if dtype is None else dtype)
+    filled = LayerHelper("full", name=name).apply("fill_constant", out=out, shape=shape, **attrs)
+    return frozen(filled, stop_gradient)
+
+
+def full_like(
+    input: Variable,
+    fill_value: float,
+    out: Variable | None = None,
+    dtype: Any = None,
+    device: str | None = None,
+    stop_gradient: bool = True,
+    name: str | None = None,
+) -> Variable:
+    """One value everywhere, in the shape of `input` and by default its dtype."""
+    layer = LayerHelper("full_like", name=name)
+    filled = layer.apply("fill_any_like", out=out, X=input, value=fill_value, dtype=dtype)
+    return frozen(filled, stop_gradient)
+
+
+def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Zeros with the shape, dtype and LoD of x."""
+    return frozen(LayerHelper("zeros_like").apply("fill_zeros_like", out=out, X=x))
+
+
+def ones_like(x: Variable, out: Variable | None = None) -> Variable:
+    """Ones with the shape, dtype and LoD of x."""
+    return LayerHelper("ones_like").apply("fill_any_like", out=out, X=x, value=1.0)
+
+
+def as_tensors(numbers: Iterable[float | Variable], dtype: Any = "int32") -> list[Variable]:
+    """Each number as a tensor of one element. Variables stay as they are."""
+    return [n if isinstance(n, Variable) else fill_constant([1], dtype, n) for n in numbers]

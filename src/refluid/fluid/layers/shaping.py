@@ -3,22 +3,34 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from refluid.fluid.framework import Variable, as_list, in_dygraph_mode
 from refluid.fluid.layer_helper import LayerHelper
-from refluid.fluid.layers.creation import Shape
+from refluid.fluid.layers.creation import Shape, as_tensors, assign, frozen, named
 from refluid.ir import VarType
 from refluid.ops import apply
 
 __all__ = [
     "concat",
     "expand",
+    "expand_as",
+    "flatten",
+    "flip",
+    "is_empty",
+    "rank",
     "reshape",
+    "reverse",
+    "roll",
     "shape",
+    "size",
     "split",
     "squeeze",
     "stack",
+    "t",
     "transpose",
     "unsqueeze",
+    "unstack",
 ]
 
 
@@ -62,8 +74,12 @@ def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Va
 
 def unsqueeze(input: Variable, axes: int | Shape, name: str | None = None) -> Variable:
     """Insert an axis of size 1 at each of `axes` in turn."""
-    listed = axes if isinstance(axes, Variable) else as_list(axes)
-    return apply("unsqueeze2", name, X=input, axes=listed)
+    # Fluid prefers the attribute to the tensors, so a saved model must not hold placeholders.
+    if isinstance(axes, Variable):
+        return apply("unsqueeze2", name, X=input, AxesTensor=axes)
+    if any(isinstance(axis, Variable) for axis in as_list(axes)):
+        return apply("unsqueeze2", name, X=input, AxesTensorList=as_tensors(as_list(axes)))
+    return apply("unsqueeze2", name, X=input, axes=as_list(axes))
 
 
 def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
@@ -118,3 +134,66 @@ def split(
         f"split: axis {dim} has the size {whole}, which has no {num_or_sections} equal parts"
     )
     return apply("split", name, X=input, axis=dim, num=num_or_sections)
+
+
+def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:
+    """The slices across an axis, without that axis. `num` gives its size if that is unknown."""
+    num = x.shape[axis] if num is None else num
+    if num <= 0:
+        raise ValueError(f"unstack: axis {axis} of {x.name!r} has the size {num}; pass num")
+    return apply("unstack", X=x, axis=axis, num=num)
+
+
+def rank(input: Variable) -> Variable:
+    """The number of axes, as int32."""
+    return assign(np.array([len(input.shape)], np.int32))
+
+
+def size(input: Variable) -> Variable:
+    """The number of elements at run time, as int64."""
+    return apply("size", Input=input)
+
+
+def is_empty(x: Variable, cond: Variable | None = None) -> Variable:
+    """Whether x has no elements at run time, written to `cond` if that is given."""
+    return frozen(apply("is_empty", out=cond, X=x))
+
+
+def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
+    """A matrix whose rows are the axes before `axis`."""
+    if isinstance(x, Variable) and x.shape and not 0 <= axis <= len(x.shape):
+        raise ValueError(f"flatten: axis is {axis}, but must be from 0 to {len(x.shape)}")
+    return LayerHelper("flatten", name=name).apply("flatten2", X=x, axis=axis)
+
+
+def t(input: Variable, name: str | None = None) -> Variable:
+    """A matrix transposed, or a vector as it is."""
+    if len(input.shape) > 2:
+        raise ValueError(f"t: {input.name!r} has {len(input.shape)} axes; use layers.transpose")
+    layer = LayerHelper("t", name=name)
+    return input if len(input.shape) == 1 else layer.apply("transpose2", X=input, axis=[1, 0])
+
+
+def expand_as(x: Variable, target_tensor: Variable, name: str | None = None) -> Variable:
+    """x repeated along each axis until it has the shape of `target_tensor`."""
+    return apply("expand_as", name, X=x, target_tensor=target_tensor)
+
+
+def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
+    """Reverse the order along some axes."""
+    return apply("flip", name, named(name), X=input, dims=dims)
+
+
+def reverse(x: Variable, axis: int | Sequence[int]) -> Variable:
+    """Reverse the order along one axis or several."""
+    return apply("reverse", X=x, axis=as_list(axis))
+
+
+def roll(
+    input: Variable, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None
+) -> Variable:
+    """Shift round along each of `dims`, or without them through all elements in order."""
+    if dims is not None:
+        return apply("roll", X=input, shifts=as_list(shifts), dims=as_list(dims))
+    rolled = roll(reshape(input, [-1, 1]), shifts, 0)
+    return reshape(rolled, input.shape, shape(input) if -1 in input.shape else None)

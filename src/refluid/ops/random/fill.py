@@ -35,7 +35,15 @@ class RandomFill(Source):
         return values.astype(self.dtype, copy=False).reshape(out_spec.shape)
 
 
-class uniform_random(RandomFill):
+class OpenShaped(RandomFill):
+    """Declares no size at all if any comes from a tensor, as Fluid does for these."""
+
+    def infer(self, shape_tensor_list: list[Spec]) -> Spec:  # type: ignore[override]
+        out = super().infer()
+        return out.but([-1] * out.ndim) if self.deferred and shape_tensor_list else out
+
+
+class uniform_random(OpenShaped):
     """Uniform in [min, max), then `diag_val` at `diag_num` places `diag_step + 1` apart."""
 
     min: float = -1.0
@@ -90,16 +98,13 @@ class gaussian_random_batch_size_like(BatchSizeLike, gaussian_random):
     """`gaussian_random`, with one size taken from Input."""
 
 
-class randint(RandomFill):
+class randint(OpenShaped):
     """Integers in [low, high)."""
 
     dtype: np.dtype = np.dtype("int64")
     low: int
     high: int
 
-    def infer(self) -> Spec:
-        need(self.low < self.high, f"low ({self.low}) must be less than high ({self.high})")
-        return super().infer()
-
     def draw(self, count: int) -> Array:
+        need(self.low < self.high, f"low ({self.low}) must be less than high ({self.high})")
         return generator(self.seed).below(np.full(count, self.high - self.low)) + self.low

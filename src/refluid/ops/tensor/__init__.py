@@ -1,3 +1,19 @@
 """Making, reshaping, cutting and joining tensors."""
 
-from refluid.ops.tensor import cast, expand, fill, join, permute, reshape, slices
+from refluid.ops.tensor import (
+    cast,
+    diagonals,
+    expand,
+    features,
+    fill,
+    gather,
+    ids,
+    join,
+    pad,
+    permute,
+    ranges,
+    reshape,
+    search,
+    slices,
+    sparse_rows,
+)

@@ -17,7 +17,7 @@ class Source(Op):
     dtype: np.dtype = np.dtype("float32")
 
     def infer(self) -> Spec:
-        return Spec(tuple(self.shape) or (1,) * ("shape" not in self.deferred), self.dtype)
+        return Spec(tuple(self.shape) or (1,), self.dtype)
 
 
 class BatchSizeLike(Source):

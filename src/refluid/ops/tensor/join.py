@@ -157,7 +157,7 @@ class unstack(Op):
         shape = list(x.shape)
         count = shape.pop(axis_of(self.axis, x.ndim))
         need(fits(count, self.num), f"num is {self.num}, but that axis has the size {count}")
-        return [x.but(shape or [1], lod=())] * max(count, self.num)
+        return [x.but(shape or [1], lod=())] * max(count, self.num, 1)
 
     def run(self, x: Array) -> list[Array]:
         return layers_of(x, self.axis)

@@ -6,7 +6,6 @@ import numpy as np
 
 from refluid.ops import (
     Op,
-    anything,
     axis_of,
     constant,
     fits,
@@ -14,14 +13,20 @@ from refluid.ops import (
     need,
     scratch,
     size,
+    sparse,
     stands_for,
     tensors,
 )
 from refluid.values import Array, SparseRows, Spec
 
 
+def in_shape(x: Spec, shape: Sequence[int]) -> Spec:
+    """A spec with another shape. The LoD stays if the number of rows does."""
+    return x.but(shape, lod=x.lod if tuple(shape[:1]) == x.shape[:1] else ())
+
+
 class Reshaping(Op):
-    """A subclass gives the shape. The LoD stays if the rows do."""
+    """A subclass gives the shape."""
 
     inputs = {"X": tensors}
     views, linear = True, "jointly"
@@ -30,9 +35,7 @@ class Reshaping(Op):
         raise NotImplementedError
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
-        shape = self.reshaped(x.shape) or [1]
-        lod = x.lod if shape[:1] == list(x.shape[:1]) else ()
-        return x.but(shape, lod=lod), x.but([0, *x.shape])
+        return in_shape(x, self.reshaped(x.shape) or [1]), x.but([0, *x.shape])
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return x.reshape(out_spec.shape)
@@ -111,7 +114,7 @@ for _first in (reshape, squeeze, unsqueeze, flatten):
 class shape(Op):
     """Of sparse rows, the shape of those that are stored."""
 
-    inputs = {"Input": constant(anything)}
+    inputs = {"Input": constant(sparse(tensors))}
 
     def infer(self, input: Spec) -> Spec:
         return Spec((input.ndim,), np.dtype("int32"))

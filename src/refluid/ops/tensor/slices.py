@@ -1,9 +1,26 @@
 """Cutting a box out of a tensor."""
 
+from collections.abc import Sequence
+from itertools import repeat
+
 import numpy as np
 
-from refluid.ops import Op, axis_of, constant, many, need, optional, stands_for, tensors
-from refluid.values import Array, Spec
+from refluid.ir import VarType
+from refluid.ops import (
+    Op,
+    Slot,
+    arrays,
+    axis_of,
+    constant,
+    many,
+    need,
+    optional,
+    stands_for,
+    tensors,
+)
+from refluid.values import Array, Spec, Tensor, TensorArray
+
+_TENSOR_OR_ARRAY = Slot(kinds=tensors.kinds | arrays.kinds)
 
 
 def embedded(part: Array, shape: tuple[int, ...], box: tuple[slice, ...]) -> Array:
@@ -17,7 +34,7 @@ class slice_(Op):
     """`starts[i]:ends[i]` on `axes[i]`, as in Python. The axes in `decrease_axis` are dropped."""
 
     inputs = {
-        "Input": tensors,
+        "Input": _TENSOR_OR_ARRAY,
         "StartsTensor": stands_for("starts"),
         "EndsTensor": stands_for("ends"),
         "StartsTensorList": many(stands_for("starts")),
@@ -31,7 +48,12 @@ class slice_(Op):
     decrease_axis: list[int] = []
 
     def spans(self) -> list[slice]:
-        return list(map(slice, self.starts, self.ends))
+        spans = list(map(slice, self.starts, self.ends, self.attrs.get("strides") or repeat(1)))
+        # A last element picked by a variable comes as -1:0.
+        return [
+            slice(-1, None) if axis in self.decrease_axis and span == slice(-1, 0, 1) else span
+            for axis, span in zip(self.axes, spans)
+        ]
 
     def box(self, ndim: int) -> tuple[slice, ...]:
         box = [slice(None)] * ndim
@@ -40,6 +62,9 @@ class slice_(Op):
         return tuple(box)
 
     def infer(self, input: Spec) -> Spec:
+        if input.kind == VarType.LOD_TENSOR_ARRAY:
+            need(self.axes == [0], f"an array has only the axis 0, not {self.axes}")
+            return input.but() if self.decrease_axis else input
         shape, axes = list(input.shape), [axis_of(axis, input.ndim) for axis in self.axes]
         for name in {"starts", "ends", "strides"} & self.attrs.keys() - self.deferred:
             bounds = getattr(self, name)
@@ -58,10 +83,20 @@ class slice_(Op):
         kept = [n for axis, n in enumerate(shape) if axis not in dropped]
         return input.but(kept or [1], lod=() if 0 in axes else input.lod)
 
-    def run(self, input: Array, out_spec: Spec) -> Array:
+    def entries(self, array: TensorArray) -> Tensor | None:
+        chosen = array.tolist()[self.spans()[0]]
+        if not self.decrease_axis:
+            return TensorArray(chosen).tensor()
+        need(chosen, f"the index is out of range for an array of {array.length}")
+        return chosen[0]
+
+    def run(self, input: Array | TensorArray, out_spec: Spec) -> Array | Tensor | None:
+        if isinstance(input, TensorArray):
+            return self.entries(input)
         return np.ascontiguousarray(input[self.box(input.ndim)]).reshape(out_spec.shape)
 
     def backward(self, input_spec: Spec, d_out: Array) -> Array:
+        need(input_spec.shape, "a slice of an array has no gradient; use layers.array_read")
         return embedded(d_out, input_spec.shape, self.box(input_spec.ndim))
 
 
@@ -74,13 +109,13 @@ class strided_slice(slice_):
     }
     strides: list[int] = []
 
-    def spans(self) -> list[slice]:
+    def infer(  # type: ignore[override]
+        self, input: Spec, starts_tensor: Spec, ends_tensor: Spec, strides_tensor: Spec
+    ) -> Spec:
         need(0 not in self.strides, f"strides {self.strides} must not be 0")
-        spans = list(map(slice, self.starts, self.ends, self.strides))
-        for i, (axis, span) in enumerate(zip(self.axes, spans)):
-            if axis in self.decrease_axis and (span.start, span.stop) == (-1, 0):
-                spans[i] = slice(-1, None)
-        return spans
+        out = super().infer(input)
+        is_open = self.deferred and (starts_tensor or ends_tensor or strides_tensor)
+        return out.but([-1] * out.ndim) if is_open else out
 
 
 class crop_tensor(Op):
@@ -97,22 +132,20 @@ class crop_tensor(Op):
     offsets: list[int] = []
     shape: list[int] = []
 
-    def cropped(self, x: Spec, shape: list[int]) -> Spec:
-        offsets = self.offsets or [-1 if "offsets" in self.deferred else 0] * x.ndim
-        shape = shape or [-1] * x.ndim * ("shape" in self.deferred)
-        box = f"the shape {shape} at the offsets {offsets}"
+    def cropped(self, x: Spec, shape: Sequence[int]) -> Spec:
+        offsets, sizes = self.offsets or [0] * x.ndim, []
+        box = f"the shape {list(shape)} at the offsets {offsets}"
         need(len(shape) == len(offsets) == x.ndim, f"{box} must cover all {x.ndim} axes of X")
-        if self.deferred:
-            return x.but(shape, lod=())
-        sizes = []
         for whole, offset, n in zip(x.shape, offsets, shape):
-            sizes.append(whole - offset if n == -1 and whole >= 0 else n)
-            inside = whole < 0 or 0 <= sizes[-1] <= whole - offset
-            need(offset >= 0 and inside, f"{box} does not lie inside X")
-        return x.but(sizes, lod=())
+            is_known = min(whole, offset) >= 0
+            sizes.append(whole - offset if n == -1 and is_known else n)
+            inside = offset >= 0 and (whole < 0 or 0 <= sizes[-1] <= whole - offset)
+            need(inside or self.deferred, f"{box} does not lie inside X")
+        return x.but([n or -1 for n in sizes] if "shape" in self.deferred else sizes, lod=())
 
-    def infer(self, x: Spec) -> Spec:
-        return self.cropped(x, self.shape)
+    def infer(self, x: Spec, shape: Spec | None) -> Spec:
+        # While a program is built, 0 stands for a size that a tensor will give.
+        return self.cropped(x, [0] * x.ndim if shape and self.deferred else self.shape)
 
     def box(self, shape: tuple[int, ...]) -> tuple[slice, ...]:
         return tuple(slice(at, at + n) for at, n in zip(self.offsets or [0] * len(shape), shape))
@@ -129,5 +162,5 @@ class crop(crop_tensor):
 
     inputs = {"X": tensors, "Y": optional(constant(tensors)), "Offsets": stands_for("offsets")}
 
-    def infer(self, x: Spec, y: Spec | None) -> Spec:  # type: ignore[override]
-        return self.cropped(x, list(y.shape) if y else self.shape)
+    def infer(self, x: Spec, y: Spec | None) -> Spec:
+        return self.cropped(x, y.shape if y else self.shape)
