@@ -16,7 +16,7 @@ from rich.progress import track
 from refluid import fluid
 from refluid.fluid import layers
 
-EXAMPLE = "thisprogramneverlearnedwherethespacesgobutitcanreadthewords"
+EXAMPLE = "thisfunctionreturnsasequenceofcharacterswithoutspaces"
 EPOCHS, BATCH_SIZE, WIDTH = 5, 32, 96
 UNKNOWN = 128  # a character's id is its ASCII code, or else this
 BEGIN, INSIDE, END, SINGLE = TAGS = range(4)  # a character's place in its word

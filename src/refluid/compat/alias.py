@@ -35,8 +35,9 @@ def install(keep_paddle: bool = False) -> None:
     `keep_paddle` is true: then an installed Paddle stays, and gains only `paddle.fluid`.
     """
     install_here(keep_paddle)
-    inherited = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_STARTUP_FOLDER, *inherited]))
+    inherited = os.environ.get("PYTHONPATH", "")
+    if not inherited.startswith(_STARTUP_FOLDER):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, inherited]))
     os.environ["REFLUID_ALIAS"] = "paddle.fluid" if keep_paddle else "paddle"
 
 

@@ -29,10 +29,8 @@ class SavedModel:
         def read(snapshot: Snapshot) -> SavedModel:
             with snapshot.open(program_file.parent, program_file.name) as file:
                 program = _read_program(file, str(program_file))
-            folder, combined = (
-                (params_file or program_file).parent,
-                params_file and params_file.name,
-            )
+            folder = (params_file or program_file).parent
+            combined = params_file.name if params_file else None
             variables = stored_variables(program)
             return cls(program, read_variables(snapshot, folder, variables, combined))
 
@@ -69,7 +67,7 @@ def store(tensors: Mapping[str, Tensor], scope: Scope) -> None:
 
 
 def _read_program(file: IO[bytes], source: str) -> ProgramDesc:
-    size = file.seek(0, io.SEEK_END)
+    size = file.seek(0, io.SEEK_END)  # `read` would allocate all that it is asked for
     file.seek(0)
     program = parse_program(file.read(min(size, MAX_PROGRAM_BYTES + 1)), source)
     verify_model(program, source)

@@ -2,18 +2,19 @@
 
 from refluid.autodiff.dataflow import EMPTY, is_structural
 from refluid.formats.damage import DamagedFile
-from refluid.ir import BlockDesc, EnforceNotMet, OpDesc, ProgramDesc, need
+from refluid.ir import BlockDesc, BlockRef, EnforceNotMet, OpDesc, ProgramDesc, need
 from refluid.ops import REGISTRY
 from refluid.ops.definition import UnknownOperator
 
 # A model is data. These would let it touch the user's files, or call the user's functions.
 _FORBIDDEN = {"save", "save_combine", "load", "load_combine", "py_func"}
-_STRUCTURE = {  # the slots and attributes that the planner relies on
-    "feed": ("Out", "col"),
-    "fetch": ("X", "col"),
-    "while": ("Condition", "sub_block"),
-    "conditional_block": ("Cond", "sub_block"),
-    "recurrent": ("inputs", "initial_states", "ex_states", "states", "sub_block"),
+_STRUCTURE: dict[str, dict[str, type]] = {  # the slots and attributes that the planner relies on
+    "feed": {"Out": list, "col": int},
+    "fetch": {"X": list, "col": int},
+    "while": {"Condition": list, "sub_block": BlockRef},
+    "conditional_block": {"Cond": list, "sub_block": BlockRef},
+    "recurrent": dict.fromkeys(["inputs", "initial_states", "ex_states", "states"], list)
+    | {"sub_block": BlockRef},
 }
 
 
@@ -43,13 +44,14 @@ def verify_model(program: ProgramDesc, source: str) -> None:
 
 
 def _verify_slots(op: OpDesc) -> None:
+    need(isinstance(op.attrs.get("op_role", 0), int), "op_role is not a number")
     if op.type not in REGISTRY:
-        given = {**op.attrs, **op.inputs, **op.outputs}
-        for name in _STRUCTURE.get(op.type, ()):
-            need(name in given, f"{name} is not given")
+        given = op.attrs | op.inputs | op.outputs
+        for name, kind in _STRUCTURE.get(op.type, {}).items():
+            need(isinstance(given.get(name), kind), f"{name} is not given")
         if op.type in ("feed", "fetch"):
-            names = op.outputs.get("Out", ()) if op.type == "feed" else op.inputs.get("X", ())
-            need(len(names) == 1 and isinstance(given["col"], int), "one variable needs one col")
+            slots = op.inputs.get("X"), op.outputs.get("Out")
+            need(all(len(names or ()) == 1 for names in slots), "X and Out take one variable each")
         return
     declared = REGISTRY[op.type](op.attrs)
     for name, variables in op.inputs.items():

@@ -67,7 +67,7 @@ def load(
 
     def read(files: Snapshot) -> dict[str, Tensor]:
         if _has_pickle(files, prefix, ".pdparams"):
-            tensors = {}
+            tensors: dict[str, Tensor] = {}
             for suffix, variables in _by_file(program).items():
                 if variables:
                     state = _read_pickle(files, prefix, suffix)
