@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any, Self
 
-from refluid.fluid.framework import Program, as_list, cpu_places
+from refluid.fluid.data_parallel import Replicas, Roles, merged, shares
+from refluid.fluid.executor import Executor, _fetched, _flattened
+from refluid.fluid.framework import Operator, Program, as_list, cpu_places
 from refluid.values import Scope
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
@@ -61,24 +63,84 @@ class BuildStrategy(_Options):
         raise NotImplementedError("refluid's passes are its own, and cannot be chosen by name")
 
 
+_Scale = BuildStrategy.GradientScaleStrategy
+
+
 class CompiledProgram:
     """A program that `Executor.run` takes in its place."""
 
     def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
         if not isinstance(program_or_graph, Program):
             raise TypeError(f"CompiledProgram takes a Program, not {program_or_graph!r:.60}")
-        self._program, self._build_strategy = program_or_graph, build_strategy
+        self._program, self._build_strategy = program_or_graph, build_strategy or BuildStrategy()
         self._is_data_parallel = False
+        self._loss_name: str | None = None
+        self._places: list[Any] = []
+        self._replicas: dict[Scope, Replicas] = {}  # of the scope that was last used
+        self._roles: dict[tuple[int, float | None], Roles] = {}
 
     def with_data_parallel(
         self,
-        loss_name=None,
-        build_strategy=None,
-        exec_strategy=None,
-        share_vars_from=None,
-        places=None,
-    ):
+        loss_name: str | None = None,
+        build_strategy: BuildStrategy | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        share_vars_from: "CompiledProgram | None" = None,
+        places: Any = None,
+    ) -> Self:
+        """Split each batch among places, by default CPU_NUM of them, and average their gradients.
+
+        A run then takes a dict or a list with one for each place, and fetches every place's value.
+        """
+        assert not self._is_data_parallel, "with_data_parallel can be called only once"
+        ops = self._program.ir.blocks[0].ops
+        assert loss_name or not any(op.type.endswith("_grad") for op in ops), (
+            "this program computes gradients, so with_data_parallel needs loss_name=loss.name"
+        )
+        self._is_data_parallel, self._loss_name = True, loss_name
+        self._build_strategy, self._places = build_strategy or self._build_strategy, as_list(places)
+        if share_vars_from is not None:
+            self._replicas = share_vars_from._replicas
         return self
 
-    def _run(self, executor, feed, fetch_list, scope, return_numpy, return_merged):
-        return executor.run(self._program, feed, fetch_list, scope=scope, return_numpy=return_numpy)
+    def _run(
+        self,
+        executor: Executor,
+        feed: Any,
+        fetch_list: Any,
+        scope: Scope,
+        return_numpy: bool,
+        return_merged: bool,
+    ) -> list[Any]:
+        if not self._places:
+            self._places = cpu_places() if self._is_data_parallel else [executor.place]
+        strategy = self._build_strategy
+        if strategy.num_trainers > 1:
+            raise NotImplementedError("refluid does not have BuildStrategy.num_trainers yet")
+        if len(self._places) == 1 and strategy.gradient_scale_strategy != _Scale.Customized:
+            values = executor.run(
+                self._program, feed, fetch_list, scope=scope, return_numpy=return_numpy
+            )
+            return values if return_merged else [[value] for value in values]
+
+        targets = [target for target in _flattened(fetch_list) if not isinstance(target, Operator)]
+        names = tuple(getattr(target, "name", target) for target in targets)
+        feeds = shares(self._program, feed, len(self._places))
+        if scope not in self._replicas:
+            self._replicas.clear()
+            self._replicas[scope] = Replicas(scope, executor.place)
+        found = zip(names, self._replicas[scope].run(self._roles_for(len(feeds)), feeds, names))
+        if return_merged:
+            return [_fetched(name, merged(name, each), return_numpy) for name, each in found]
+        return [[_fetched(name, value, return_numpy) for value in each] for name, each in found]
+
+    def _roles_for(self, places: int) -> Roles:
+        program, strategy = self._program, self._build_strategy
+        seeds = {_Scale.CoeffNumDevice: 1 / places, _Scale.One: 1.0, _Scale.Customized: None}
+        key = program.ir.revision, seeds[strategy.gradient_scale_strategy]
+        if key not in self._roles:
+            types = {op.type for op in program.ir.blocks[0].ops}
+            if strategy.sync_batch_norm and "batch_norm_grad" in types and places > 1:
+                raise NotImplementedError("refluid does not have sync_batch_norm; use one place")
+            self._roles = {old: roles for old, roles in self._roles.items() if old[0] == key[0]}
+            self._roles[key] = Roles(program, self._loss_name, key[1])
+        return self._roles[key]

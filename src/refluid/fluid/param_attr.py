@@ -1,8 +1,11 @@
 """How a layer is to make one of its parameters."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+from refluid.fluid.framework import in_dygraph_mode, program_guard
 from refluid.fluid.initializer import Initializer
+from refluid.ops import apply
 
 
 class ParamAttr:
@@ -51,3 +54,52 @@ class ParamAttr:
             "do_model_average": self.do_model_average,
         }
         return options | ({"initializer": self.initializer} if with_initializer else {})
+
+
+class WeightNormParamAttr(ParamAttr):
+    """Trains a weight as a length `<name>_g` and a direction `<name>_v`.
+
+    There is one length for each index of the axis `dim`, or with None one for the whole weight.
+    """
+
+    params_with_weight_norm: ClassVar[list[Any]] = []
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        name: str | None = None,
+        initializer: Initializer | None = None,
+        learning_rate: float = 1.0,
+        regularizer: Any = None,
+        trainable: bool = True,
+        do_model_average: bool = False,
+    ) -> None:
+        super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average)
+        self.dim = dim
+
+    def _reparameterize(self, helper: Any, shape: Sequence[int], dtype: Any) -> Any:
+        if in_dygraph_mode():
+            raise NotImplementedError("WeightNormParamAttr works only in static programs")
+        kept = None if self.dim is None else range(len(shape))[self.dim]
+        summed = [axis for axis in range(len(shape)) if axis != kept]
+        lengths = [size if axis == kept else 1 for axis, size in enumerate(shape)]
+
+        def declare(program: Any, initializer: Initializer | None) -> tuple[Any, Any]:
+            create, options = program.global_block().create_parameter, self._to_kwargs()
+            g = create(lengths, dtype, **options | {"name": f"{self.name}_g"})
+            options |= {"name": f"{self.name}_v", "initializer": initializer}
+            return g, create(shape, dtype, **options)
+
+        def norm(v: Any, out: Any = None) -> Any:
+            squares = apply("square", stem, X=v)
+            if summed:
+                squares = apply("reduce_sum", stem, X=squares, dim=summed, keep_dim=True)
+            return apply("sqrt", stem, out, X=squares)
+
+        stem = f"{helper.name}.weight_norm"
+        with program_guard(helper.startup_program):
+            g, v = declare(helper.startup_program, self.initializer)
+            norm(v, out=g)  # so that the weight starts out as the initializer made it
+        g, v = declare(helper.main_program, None)
+        self.params_with_weight_norm.append(v * (g / norm(v)))
+        return self.params_with_weight_norm[-1]

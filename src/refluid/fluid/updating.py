@@ -7,7 +7,6 @@ from typing import Any
 from refluid.fluid.framework import default_main_program, in_dygraph_mode, name_scope
 from refluid.fluid.initializer import Constant
 from refluid.fluid.layer_helper import LayerHelper
-from refluid.ops.tracing import process_tracer
 
 Pairs = list[tuple[Any, Any]]
 """Parameters, each with its gradient."""
@@ -16,16 +15,14 @@ Pairs = list[tuple[Any, Any]]
 @contextmanager
 def updating(label: str, pair: Sequence[Any] = ()) -> Iterator[None]:
     """What is applied inside is left off the tape, or out of a program cloned for testing."""
-    if not in_dygraph_mode():
+    if in_dygraph_mode():
+        from refluid.fluid.dygraph import no_grad
+
+        with no_grad():
+            yield
+    else:
         with default_main_program()._optimized_guard(pair), name_scope(label):
             yield
-        return
-    tracer: Any = process_tracer()
-    recording, tracer.recording = tracer.recording, False
-    try:
-        yield
-    finally:
-        tracer.recording = recording
 
 
 def state_variable(

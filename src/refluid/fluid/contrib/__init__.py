@@ -2,3 +2,4 @@
 
 from refluid.fluid.contrib import layers
 from refluid.fluid.contrib import reader
+from refluid.fluid.memory import memory_usage

@@ -2,6 +2,7 @@
 
 from refluid.fluid.framework import state
 from refluid.fluid.framework.block import Block
+from refluid.fluid.framework.op_protos import OpProtoHolder
 from refluid.fluid.framework.operator import Operator, as_list
 from refluid.fluid.framework.program import Program
 from refluid.fluid.framework.state import (
