@@ -34,3 +34,5 @@ from refluid.fluid.layers.cells import *
 from refluid.fluid.layers.decode_helpers import *
 from refluid.fluid.layers.decoders import *
 from refluid.fluid.layers.stacked_lstm import *
+from refluid.fluid.layers.candidates import *
+from refluid.fluid.layers.distributions import *

@@ -1,3 +1,3 @@
 """Operators that draw random numbers."""
 
-from refluid.ops.random import dropout, fill
+from refluid.ops.random import candidates, choices, dropout, fill

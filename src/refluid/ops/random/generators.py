@@ -8,7 +8,8 @@ import numpy as np
 
 from refluid.values import Array
 
-MULTIPLIER, MODULUS = 48271, 2**31 - 1
+MINSTD, MINSTD_0 = 48271, 16807  # the multipliers of C++'s two minimal generators
+MODULUS = 2**31 - 1
 SPAN = MODULUS - 1  # how many values the sequence takes
 BLOCK = 1 << 14
 
@@ -38,23 +39,23 @@ class Entropy:
 
 
 class Lehmer:
-    """The sequence `x = 48271 x mod (2**31 - 1)`, turned into numbers as GNU C++ does it."""
+    """The sequence `x = multiplier * x mod (2**31 - 1)`, turned into numbers as GNU C++ does."""
 
-    def __init__(self, seed: int) -> None:
-        self.state = seed % 2**64 % MODULUS or 1
+    def __init__(self, seed: int, multiplier: int = MINSTD) -> None:
+        self.state, self.multiplier = seed % 2**64 % MODULUS or 1, multiplier
 
     def raw(self, count: int) -> Array:
         """The next states. Each is the current one times a power, so a block takes one product."""
         states = np.empty(count, np.int32)
         for start in range(0, count, BLOCK):
-            block = _powers()[: count - start] * self.state
+            block = _powers(self.multiplier)[: count - start] * self.state
             block -= block // MODULUS * MODULUS  # NumPy divides by a constant faster than `%`
             states[start : start + BLOCK], self.state = block, int(block[-1])
         return states
 
     def skip(self, count: int) -> None:
         """Move along the sequence, backwards for a negative count."""
-        self.state = self.state * pow(MULTIPLIER, count, MODULUS) % MODULUS
+        self.state = self.state * pow(self.multiplier, count, MODULUS) % MODULUS
 
     def uniform(self, count: int, dtype: Any = np.float32) -> Array:
         """Floats in [0, 1). A float64 takes two states."""
@@ -100,11 +101,20 @@ class Lehmer:
 
 
 @cache
-def _powers() -> Array:
-    powers = np.array([MULTIPLIER], np.int64)
+def _powers(multiplier: int) -> Array:
+    powers = np.array([multiplier], np.int64)
     while len(powers) < BLOCK:
         powers = np.concatenate([powers, powers * powers[-1] % MODULUS])
     return powers
+
+
+def c_rand(seed: int, count: int) -> Array:
+    """What the GNU C library's `rand` gives after `srand(seed)`: a lagged Fibonacci sequence."""
+    words = [seed, *Lehmer(seed % MODULUS, MINSTD_0).raw(30).tolist()]
+    words += words[:3]
+    for _ in range(310 + count):
+        words.append((words[-31] + words[-3]) % 2**32)
+    return np.array(words[344:], np.int64) >> 1
 
 
 def generator(seed: int) -> Entropy | Lehmer:
