@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from refluid.kernels import crf, gru, lstm, matmul, pool, projection, walk  # noqa: F401
+    from refluid.kernels import crf, gru, lstm, matmul, pool, projection, segments, walk  # noqa: F401
 
 
 def _modules() -> list[str]:

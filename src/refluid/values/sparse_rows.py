@@ -26,8 +26,15 @@ class SparseRows:
         if (self.rows[1:] > self.rows[:-1]).all():
             return self
         order = np.argsort(self.rows, kind="stable")
-        rows, starts = np.unique(self.rows[order], return_index=True)
-        return SparseRows(rows, np.add.reduceat(self.values[order], starts), self.height)
+        rows, values = self.rows[order], self.values.take(order, 0)
+        repeats = np.arange(len(rows)) - np.searchsorted(rows, rows)  # how many came before
+        # Add neighbours in pairs, then those in pairs: `np.add.reduceat` is ten times slower.
+        later, gap = np.flatnonzero(repeats), 1
+        while len(later):
+            odd = (repeats[later] & gap) > 0
+            values[later[odd] - gap] += values[later[odd]]
+            later, gap = later[~odd], 2 * gap
+        return SparseRows(rows[repeats == 0], values.compress(repeats == 0, 0), self.height)
 
     def to_dense(self) -> Array:
         merged = self.merged()

@@ -1,0 +1,186 @@
+"""Passes over the rows of a batch of sequences: adding them, repeating them, and their windows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from refluid.kernels import pool, walk
+from refluid.kernels.jit import Indices, Matrix, OutMatrix, kernel
+from refluid.kernels.matmul import need_shape, rows_of
+from refluid.kernels.simd import LANES, load, splat, store, where_greater
+from refluid.kernels.walk import Part
+
+COST = 8  # multiply-adds that take as long as moving one number
+
+
+def _on_parts(task: Callable[[Part], None], offsets: Indices, rows: int, width: int) -> None:
+    count = pool.shares(rows * width * COST)
+    if count == 1:  # one part, however long: nothing here is read twice
+        task(Part(slice(0, rows), slice(0, len(offsets) - 1), offsets))
+    else:
+        pool.run([partial(task, part) for part in walk.parts(offsets, rows, count)], count)
+
+
+@kernel
+def _need_offsets(offsets: Indices, count: int, rows: int) -> None:
+    wrong = len(offsets) != count + 1 or offsets[count] - offsets[0] != rows
+    for i in range(1, len(offsets)):
+        wrong |= offsets[i] < offsets[i - 1]
+    if wrong:
+        raise ValueError("the offsets do not divide the rows into so many sequences")
+
+
+def sums(x: Matrix, offsets: Indices) -> OutMatrix:
+    """The sum of each sequence's rows."""
+    x, out = rows_of(x), np.empty((len(offsets) - 1, x.shape[1]), np.float32)
+    _on_parts(lambda p: _sums(x[p.rows], p.offsets, out[p.sequences]), offsets, *x.shape)
+    return out
+
+
+@kernel
+def _sums(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
+    _need_offsets(offsets, len(out), len(x))
+    need_shape(x, len(x), out.shape[1])
+    for i in range(len(out)):
+        for column in range(0, out.shape[1], LANES):
+            total = splat(0)
+            for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
+                total += load(x, row, column)
+            store(out, i, column, total)
+
+
+def maxima(x: Matrix, offsets: Indices) -> tuple[OutMatrix, OutMatrix]:
+    """Each column's maximum in each sequence, and the first step that has it, as a float.
+
+    An empty sequence gives zeros for both.
+    """
+    x, (top, steps) = rows_of(x), np.empty((2, len(offsets) - 1, x.shape[1]), np.float32)
+
+    def search(part: Part) -> None:
+        _maxima(x[part.rows], part.offsets, top[part.sequences], steps[part.sequences])
+
+    _on_parts(search, offsets, *x.shape)
+    return top, steps
+
+
+@kernel
+def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix) -> None:
+    _need_offsets(offsets, len(top), len(x))
+    need_shape(x, len(x), top.shape[1])
+    for i in range(len(top)):
+        first, length = offsets[i] - offsets[0], offsets[i + 1] - offsets[i]
+        for column in range(0, top.shape[1], LANES):
+            best, winner, debt = splat(-np.inf if length else 0.0), splat(0), splat(0)
+            for step in range(length):
+                value = load(x, first + step, column)
+                winner = where_greater(value, best, step, winner)
+                best = where_greater(value, best, value, best)
+                debt += where_greater(value, 0, 0, value)  # never positive, so NaN only if one is
+            store(top, i, column, where_greater(1, debt, best, debt))
+            store(steps, i, column, winner)
+
+
+def spread(x: Matrix, offsets: Indices) -> OutMatrix:
+    """Row i once for each step of sequence i."""
+    x, out = rows_of(x), np.empty((offsets[-1], x.shape[1]), np.float32)
+    _on_parts(lambda p: _spread(x[p.sequences], p.offsets, out[p.rows]), offsets, *out.shape)
+    return out
+
+
+@kernel
+def _spread(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
+    _need_offsets(offsets, len(x), len(out))
+    need_shape(x, len(x), out.shape[1])
+    for i in range(len(x)):
+        for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
+            for column in range(0, out.shape[1], LANES):
+                store(out, row, column, load(x, i, column))
+
+
+def windows(x: Matrix, offsets: Indices, reach: range) -> OutMatrix:
+    """For each step, the rows at these distances side by side; zeros outside its sequence."""
+    x, out = rows_of(x), np.empty((len(x), len(reach) * x.shape[1]), np.float32)
+
+    def copy(part: Part) -> None:
+        room = out[part.rows].reshape(-1, x.shape[1])
+        _windows(x[part.rows], part.offsets, reach.start, reach.step, len(reach), room)
+
+    _on_parts(copy, offsets, *out.shape)
+    return out
+
+
+@kernel
+def _windows(x: Matrix, offsets: Indices, start: int, step: int, size: int, out: OutMatrix) -> None:
+    _need_offsets(offsets, len(offsets) - 1, len(x))
+    need_shape(x, len(x), out.shape[1])
+    need_shape(out, len(x) * size, out.shape[1])
+    for i in range(len(offsets) - 1):
+        first, end = offsets[i] - offsets[0], offsets[i + 1] - offsets[0]
+        for row in range(first, end):
+            for k in range(size):
+                source = row + start + k * step
+                for column in range(0, out.shape[1], LANES):
+                    value = load(x, source, column) if first <= source < end else splat(0)
+                    store(out, row * size + k, column, value)
+
+
+def scatter_sum(rows: Matrix, index: Indices, count: int) -> OutMatrix:
+    """`count` rows, to which each of `rows` is added at its index, unless that is negative."""
+    out = np.zeros((count, rows.shape[1]), np.float32)
+    _scatter_sum(rows_of(rows), index, out)
+    return out
+
+
+@kernel
+def _scatter_sum(rows: Matrix, index: Indices, out: OutMatrix) -> None:
+    need_shape(rows, len(index), out.shape[1])
+    for i in range(len(index)):
+        if index[i] >= len(out):
+            raise ValueError("an index is past the last row")
+        for column in range(0, out.shape[1] if index[i] >= 0 else 0, LANES):
+            store(out, index[i], column, load(out, index[i], column) + load(rows, i, column))
+
+
+def sparse_conv_backward(
+    x: Matrix, offsets: Indices, start: int, filter: Matrix, d_out: Matrix, places: Indices
+) -> tuple[OutMatrix, OutMatrix]:
+    """The gradients of `windows(x) @ filter` from the numbers at some flat places of d_out.
+
+    The windows begin `start` steps from each row. The places must rise.
+    """
+    width = x.shape[1]
+    taps = np.ascontiguousarray(filter.T).reshape(-1, width)
+    d_x, d_taps = np.zeros(x.shape, np.float32), np.zeros(taps.shape, np.float32)
+    _sparse_conv_backward(rows_of(x), offsets, start, taps, d_out, places, d_x, d_taps)
+    return d_x, np.ascontiguousarray(d_taps.reshape(filter.shape[::-1]).T)
+
+
+@kernel
+def _sparse_conv_backward(
+    x: Matrix,
+    offsets: Indices,
+    start: int,
+    taps: Matrix,
+    d_out: Matrix,
+    places: Indices,
+    d_x: OutMatrix,
+    d_taps: OutMatrix,
+) -> None:
+    filters = d_out.shape[1]
+    size, sequence = len(taps) // filters, 0
+    _need_offsets(offsets, len(offsets) - 1, len(x))
+    need_shape(x, len(d_out), taps.shape[1])
+    for place in places:
+        row, f = place // filters, place % filters
+        if not offsets[sequence] - offsets[0] <= row < len(x):
+            raise ValueError("the places must rise, and lie within d_out")
+        while offsets[sequence + 1] - offsets[0] <= row:
+            sequence += 1
+        first, end = offsets[sequence] - offsets[0], offsets[sequence + 1] - offsets[0]
+        slope = splat(d_out[row, f])
+        for source in range(max(row + start, first), min(row + start + size, end)):
+            tap = f * size + source - row - start
+            for c in range(0, x.shape[1], LANES):
+                store(d_x, source, c, load(d_x, source, c) + slope * load(taps, tap, c))
+                store(d_taps, tap, c, load(d_taps, tap, c) + slope * load(x, source, c))
