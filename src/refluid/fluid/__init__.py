@@ -1,23 +1,42 @@
 """Fluid's public interface, module for module."""
 
+import sys
+
 from refluid.fluid import (
+    average,
     backward,
+    clip,
+    compiler,
     contrib,
     core,
+    data_feeder,
+    dataset,
     dygraph,
+    evaluator,
     executor,
     framework,
+    incubate,
     initializer,
     input,
+    install_check,
     io,
     layer_helper,
     layers,
     lod_tensor,
+    metrics,
     nets,
+    optimizer,
+    parallel_executor,
     param_attr,
+    profiler,
+    reader,
+    regularizer,
+    spellings,
     unique_name,
+    wrapped_decorator,
 )
 from refluid.fluid.backward import gradients
+from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from refluid.fluid.core import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -28,7 +47,11 @@ from refluid.fluid.core import (
     Tensor,
 )
 from refluid.fluid.data import data
+from refluid.fluid.data_feed_desc import DataFeedDesc
+from refluid.fluid.data_feeder import DataFeeder
+from refluid.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
 from refluid.fluid.executor import Executor, global_scope, scope_guard
+from refluid.fluid.flags import get_flags, require_version, set_flags
 from refluid.fluid.framework import (
     Program,
     Variable,
@@ -46,15 +69,14 @@ from refluid.fluid.framework import (
 from refluid.fluid.input import embedding, one_hot
 from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
-from refluid.fluid.param_attr import ParamAttr
-from refluid.fluid.data_feeder import DataFeeder
-from refluid.fluid import average, clip, compiler, evaluator, metrics, optimizer, regularizer
-from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
-from refluid.fluid import data_feeder, dataset, incubate, reader
-from refluid.fluid.data_feed_desc import DataFeedDesc
-from refluid.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
-from refluid.fluid import install_check, parallel_executor, profiler, wrapped_decorator
-from refluid.fluid.flags import get_flags, require_version, set_flags
 from refluid.fluid.memory import memory_optimize, release_memory
 from refluid.fluid.parallel_executor import ParallelExecutor
-from refluid.fluid.param_attr import WeightNormParamAttr
+from refluid.fluid.param_attr import ParamAttr, WeightNormParamAttr
+
+spellings.also_import_as(layers, layers, "io loss metric_op nn ops rnn tensor")
+spellings.also_import_as(core, sys.modules[__name__], "core_avx")
+for _module in (layers.control_flow, layers.learning_rate_scheduler, layers.sequence_lod):
+    spellings.explain_missing_names(_module, fallback=layers)
+for _module in (contrib, contrib.layers, core, dygraph, framework, incubate, io, layers, optimizer):
+    spellings.explain_missing_names(_module)
+spellings.explain_missing_names(sys.modules[__name__])

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from refluid.autodiff.dataflow import Dataflow, Symbol
-from refluid.ir import EnforceNotMet, ProgramDesc, VarType
+from refluid.ir import EnforceNotMet, ProgramDesc, VarType, need
 from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed pages)
 from refluid.ops import Context
 from refluid.ops.tuning import optimizing
@@ -24,6 +24,8 @@ from refluid.runtime.step import UNSET, WIDTH, Frame, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
+_NO_SUCH = "cannot fetch {!r}: the program's global block has no variable of that name"
+
 
 class Plan:
     """Depends on no batch's size or LoD and holds no parameter's value."""
@@ -32,6 +34,11 @@ class Plan:
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], optimize: bool
     ) -> None:
         flow = Dataflow(program, program.blocks[0])
+        for name in fetches:
+            need(
+                name in feeds or name in flow.written or name in flow.block.vars,
+                _NO_SUCH.format(name),
+            )
         graph = lower(flow, optimize, fetches)
         changed = [*flow.written.values(), *map(flow.read, feeds)]
         stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}

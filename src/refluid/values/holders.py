@@ -100,6 +100,9 @@ class LoDTensor:
     def _get_dims(self) -> list[int]:
         return self.shape()
 
+    def _get_float_element(self, index: int) -> float:
+        return float(np.ravel(self)[index])
+
     def _place(self) -> Place:
         return CPUPlace()
 

@@ -1,26 +1,41 @@
 """Where a tensor lives."""
 
-from dataclasses import dataclass
+from refluid.ir import EnforceNotMet, need
 
 
-@dataclass(frozen=True)
 class Place:
-    """The base of all places."""
+    """The base of all places. One made directly is the CPU, the only one that it can be set to."""
 
     def is_cpu_place(self) -> bool:
-        return isinstance(self, CPUPlace)
+        return True
 
     def is_gpu_place(self) -> bool:
-        return isinstance(self, CUDAPlace)
+        return False
 
     def is_cuda_pinned_place(self) -> bool:
-        return isinstance(self, CUDAPinnedPlace)
+        return False
 
-    def _equals(self, other: object) -> bool:
-        return self == other
+    def set_place(self, place: "Place") -> None:
+        """Become another place."""
+        need(isinstance(place, Place), f"{place!r} is not a place")
 
-    def __str__(self) -> str:
-        return type(self).__name__
+    def gpu_device_id(self) -> int:
+        """An error: no place is a GPU."""
+        raise EnforceNotMet(f"{self} is not a GPU")
+
+    def _type(self) -> int:
+        return 1  # Fluid's number for the CPU
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Place)
+
+    _equals = __eq__
+
+    def __hash__(self) -> int:
+        return self._type()
+
+    def __repr__(self) -> str:
+        return "CPUPlace"
 
 
 class CPUPlace(Place):

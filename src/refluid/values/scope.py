@@ -29,6 +29,9 @@ class ScopeVariable:
     def get_lod_tensor_array(self) -> LoDTensorArray:
         return self._as(LoDTensorArray)
 
+    def get_bytes(self) -> bytes:
+        return self._as(bytes)
+
     def read(self) -> Tensor | None:
         if isinstance(self.holder, _HOLDERS):
             return self.holder.read()
