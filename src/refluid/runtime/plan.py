@@ -24,8 +24,6 @@ from refluid.runtime.step import UNSET, WIDTH, Frame, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
-_NO_SUCH = "cannot fetch {!r}: the program's global block has no variable of that name"
-
 
 class Plan:
     """Depends on no batch's size or LoD and holds no parameter's value."""
@@ -34,11 +32,6 @@ class Plan:
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], optimize: bool
     ) -> None:
         flow = Dataflow(program, program.blocks[0])
-        for name in fetches:
-            need(
-                name in feeds or name in flow.written or name in flow.block.vars,
-                _NO_SUCH.format(name),
-            )
         graph = lower(flow, optimize, fetches)
         changed = [*flow.written.values(), *map(flow.read, feeds)]
         stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}
@@ -46,6 +39,7 @@ class Plan:
         recompute(graph)
         improve(graph, optimize)
         parameters = graph.parameters
+        _check_names(flow, parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
         replaced = {flow.entering.get(name) for name in stored}
         protect_from_updates(graph, replaced.intersection(parameters) - given)  # type: ignore[arg-type]
@@ -101,6 +95,23 @@ class Plan:
         for name, *_ in self._stored:
             if (variable := context.scope.find_var(name)) and (tensor := variable.read()):
                 variable.write(tensor)
+
+
+def _check_names(
+    flow: Dataflow, parameters: list[Symbol], feeds: Sequence[str], fetches: Sequence[str]
+) -> None:
+    """A feed that the program does not have is harmless, unless it may be a misspelt one."""
+    declared = flow.block.vars
+    for name in fetches:
+        need(name in declared or name in feeds, f"cannot fetch {name!r}: it is not in this program")
+    strays = [name for name in feeds if name not in declared]
+    inputs = [s.name for s in parameters if s.var and not s.var.persistable]
+    unfed = [name for name in inputs if name not in feeds and name not in flow.written]
+    need(
+        not (strays and unfed),
+        f"the program needs a feed for {unfed} and has no variable for {strays}; "
+        "check the spelling of the feed's keys",
+    )
 
 
 def improve(graph: Graph, optimize: bool) -> None:
