@@ -10,7 +10,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from refluid.kernels import crf, gru, lstm, matmul, pool, projection, segments, walk  # noqa: F401
+    from refluid.kernels import (
+        convolution,
+        crf,
+        gelu,
+        gru,
+        lstm,
+        matmul,
+        norms,
+        pool,
+        projection,
+        relu,
+        segments,
+        softmax,
+        walk,
+    )  # noqa: F401
 
 
 def _modules() -> list[str]:

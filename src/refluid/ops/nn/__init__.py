@@ -4,6 +4,7 @@ from refluid.ops.nn import (
     batch_norm,
     convolution,
     embedding,
+    folding,
     normalization,
     pooling,
     rescaling,

@@ -45,11 +45,13 @@ class PatchProducts:
     def _matrices(self, filter: Array) -> Array:
         return filter.reshape(self.groups, len(filter) // self.groups, -1)
 
-    def result(self, image: Array, filter: Array) -> Array:
+    def result(self, image: Array, filter: Array, bias: Array | None = None) -> Array:
         out = np.empty_like(image, shape=(len(image), len(filter), *self.stops), order="C")
         for some in self._batches(*image.shape[:2]):
             columns = self._grouped(patches(image[some], self.way))
             np.matmul(self._matrices(filter), columns, out=self._grouped(out[some]))
+        if bias is not None:
+            out += bias.reshape(-1, *[1] * len(self.way))
         return out
 
     def image(self, result: Array, filter: Array) -> Array:

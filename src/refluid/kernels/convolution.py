@@ -1,0 +1,318 @@
+"""Direct 2-D convolution and its two gradients, for any stride, dilation, padding and groups.
+
+A few images at a time are copied into planes: one long row for each channel, in which lines and
+images follow one another with zeros between. Every tap of the window is then one fixed offset, and
+vectors run along the row. A stride deals the pixels out to phases, each with planes of its own.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import product
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from refluid.kernels import pool
+from refluid.kernels.jit import (
+    Cube,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    allocating,
+    helper,
+    inlined,
+    kernel,
+)
+from refluid.kernels.matmul import even_step
+from refluid.kernels.simd import LANES, load, splat, store
+from refluid.kernels.taps import DOT_ROWS, DOT_TAPS, PANELS, add_dots, weighted_sums
+from refluid.kernels.tile import ROWS, window
+
+_PLACES = 1200  # in a plane, unless one image has more: DOT_ROWS fit in the first-level cache
+
+Images = Annotated[NDArray[np.float32], types.Array(types.float32, 4, "A", readonly=True)]
+OutImages = Annotated[NDArray[np.float32], types.Array(types.float32, 4, "A")]
+Table = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
+Grid = Annotated[tuple[int, int, int, int], types.UniTuple(types.int64, 4)]
+"""Of a plane: where it starts, the steps to the next line and the next image, and its images."""
+
+
+class Layout(NamedTuple):
+    """The tables of one convolution. A row of phases is (top, left, down, across, taps' end)."""
+
+    grid: Grid
+    length: int  # of a plane
+    image_phases: Table
+    result_phases: Table
+    result_taps: Table  # the terms of one channel of the result
+    image_taps: Table  # those of one channel of the image's gradient, phase after phase
+
+
+@lru_cache(256)
+def _layout(way: tuple[Any, ...], channels: int, filters: int, batch: int) -> Layout:
+    # Along each axis, a tap reads one phase, some whole steps away from the result's own place.
+    moves = [[divmod(j * a.dilation - a.before, a.stride) for j in range(a.kernel)] for a in way]
+    reach = [(max(-steps[0][0], 0), max(steps[-1][0], 0)) for steps in moves]
+    lines, pitch = (
+        max(-(-axis.size // axis.stride) + back, axis.stops + on)
+        for axis, (back, on) in zip(way, reach)
+    )
+    margin = -(-(max(reach[0]) * pitch + max(reach[1])) // LANES) * LANES
+    rounds = -(-batch // max(_PLACES // (lines * pitch), 1))
+    capacity = -(-batch // rounds)
+    # An odd number of vectors, so that the channels fall on different cache sets.
+    length = ((2 * margin + capacity * lines * pitch) // LANES + 3 | 1) * LANES
+
+    taps = [((top, left), down * pitch + across) for (down, top), (across, left) in product(*moves)]
+    phases = sorted({phase for phase, _ in taps})
+    planes = np.array([phases.index(phase) for phase, _ in taps])
+    shifts, numbers = np.array([shift for _, shift in taps]), np.arange(len(taps))
+    channel, filter = np.arange(channels)[:, None], np.arange(filters)[:, None]
+    result_taps = _pairs(
+        (planes * channels + channel) * length + shifts, channel * len(taps) + numbers
+    )
+    image_taps = [
+        _pairs(filter * length - shifts[own], filter * channels * len(taps) + numbers[own])
+        for own in (planes == number for number in range(len(phases)))
+    ]
+    ends = np.cumsum(list(map(len, image_taps)))
+    spare = np.full((-len(result_taps) % DOT_TAPS, 2), [0, len(result_taps)])
+    return Layout(
+        (margin, pitch, lines * pitch, capacity),
+        length,
+        np.array([(*phase, way[0].stride, way[1].stride, end) for phase, end in zip(phases, ends)]),
+        np.array([(0, 0, 1, 1, len(result_taps))]),
+        np.concatenate([result_taps, spare]),
+        np.concatenate(image_taps),
+    )
+
+
+def _pairs(first: Table, second: Table) -> Table:
+    return np.stack([first, second], -1).reshape(-1, 2)
+
+
+class DirectProducts:
+    """Each of image, filter and result from the other two. No array may be empty.
+
+    `way` has, for both axes, the size, kernel, stride, dilation, before (padding) and stops.
+    """
+
+    def __init__(self, way: Sequence[Any], groups: int) -> None:
+        self.way, self.groups = tuple(way), groups
+        self.sizes, self.kernel, self.stops = zip(*((a.size, a.kernel, a.stops) for a in way))
+
+    def _prepare(self, image: Images, filter: Images, result: Images) -> tuple[Layout, int]:
+        """The tables, and how many threads to use."""
+        filters, channels, *kernel = filter.shape
+        if (
+            image.shape != (len(result), channels * self.groups, *self.sizes)
+            or result.shape[1:] != (filters, *self.stops)
+            or tuple(kernel) != self.kernel
+            or filters % self.groups
+        ):
+            raise ValueError(f"{image.shape} and {filter.shape} do not give {result.shape}")
+        count = pool.shares(result.size * max(filter[0].size, 32))
+        share = -(-len(image) // count)
+        return _layout(self.way, channels, filters // self.groups, share), count
+
+    def _parts(self, batch: int, rows: int, count: int) -> list[tuple[slice, ...]]:
+        """For each thread: its images, groups, rows of a group, and channels read and written."""
+        whole = slice(None)
+        if batch >= count:
+            return [(span, whole, whole, whole) for span in pool.spans(batch, count)]
+        if self.groups == 1:
+            return [(whole, whole, span, span) for span in pool.spans(rows, count)]
+        return [
+            (whole, span, whole, slice(span.start * rows, span.stop * rows))
+            for span in pool.spans(self.groups, count)
+        ]
+
+    def _correlate(
+        self,
+        source: Images,
+        weights: Cube,
+        bias: Matrix,
+        target: OutImages,
+        count: int,
+        *tables: Any,
+    ) -> None:
+        channels, tasks = source.shape[1] // self.groups, []
+        for images, groups, rows, written in self._parts(len(source), weights.shape[1], count):
+            read = source[images, (groups.start or 0) * channels :]
+            own = weights[groups, rows], bias[groups, rows], target[images, written]
+            tasks.append(partial(_correlate, read, channels, *own, *tables))
+        pool.run(tasks)
+
+    def result(self, image: Images, filter: Images, bias: Matrix | None = None) -> OutImages:
+        out = np.empty((len(image), len(filter), *self.stops), np.float32)
+        layout, count = self._prepare(image, filter, out)
+        weights = np.ascontiguousarray(filter).reshape(self.groups, -1, filter[0].size)
+        bias = np.zeros(len(filter), np.float32) if bias is None else bias
+        tables = layout.image_phases, layout.result_phases, layout.result_taps, *layout[:2]
+        self._correlate(image, weights, bias.reshape(weights.shape[:2]), out, count, *tables)
+        return out
+
+    def image(self, result: Images, filter: Images) -> OutImages:
+        channels = filter.shape[1]
+        out = np.empty((len(result), channels * self.groups, *self.sizes), np.float32)
+        layout, count = self._prepare(out, filter, result)
+        if len(layout.image_phases) < self.way[0].stride * self.way[1].stride:
+            out.fill(0)  # no tap reads the other phases
+        weights = np.ascontiguousarray(filter).reshape(self.groups, -1, filter[0, 0].size)
+        bias = np.zeros((self.groups, channels), np.float32)
+        tables = layout.result_phases, layout.image_phases, layout.image_taps, *layout[:2]
+        self._correlate(result, weights[:, :channels], bias, out, count, *tables)
+        return out
+
+    def filter(self, image: Images, result: Images) -> OutImages:
+        out = np.empty((result.shape[1], image.shape[1] // self.groups, *self.kernel), np.float32)
+        layout, count = self._prepare(image, out, result)
+        spans = pool.spans(len(image), count)
+        # The last column takes the spare taps, which round the table up to whole tiles.
+        sums = np.zeros(
+            (len(spans), self.groups, len(out) // self.groups, out[0].size + 1), np.float32
+        )
+        tables = layout.image_phases, layout.result_phases, layout.result_taps, *layout[:2]
+        pool.run(
+            [partial(_match, image[s], result[s], own, *tables) for s, own in zip(spans, sums)]
+        )
+        np.sum(sums[..., :-1], 0, out=out.reshape(*sums.shape[1:3], -1))
+        return out
+
+
+@helper
+def _copy_in(images: Images, phases: Table, grid: Grid, planes: OutMatrix) -> None:
+    """Whole vectors run over the end of a line, but with zeros, and before the next is written."""
+    start, pitch, area, _ = grid
+    for p in range(len(phases)):
+        pixels = images[:, :, phases[p, 0] :: phases[p, 2], phases[p, 1] :: phases[p, 3]]
+        count, channels, height, width = pixels.shape
+        for c in range(channels):
+            plane = p * channels + c
+            for i in range(count):
+                lines = pixels[i, c]
+                for y in range(height):
+                    at = start + i * area + y * pitch
+                    if lines.strides[1] == 4:
+                        for x in range(0, width, LANES):
+                            store(planes, plane, at + x, load(lines, y, x))
+                    else:
+                        line = planes[plane, at:]
+                        for x in range(width):
+                            line[x] = lines[y, x]
+            if count < grid[3]:  # a tile reads on into the place of an earlier image
+                store(planes, plane, start + count * area, splat(0))
+
+
+@helper
+def _copy_out(planes: Matrix, bias: Matrix, grid: Grid, images: OutImages) -> None:
+    _, pitch, area, _ = grid
+    count, channels, height, width = images.shape
+    for c in range(channels):
+        shift = bias[0, c]
+        for i in range(count):
+            lines = images[i, c]
+            for y in range(height):
+                at = i * area + y * pitch
+                if lines.strides[1] == 4:
+                    for x in range(0, width, LANES):
+                        store(lines, y, x, load(planes, c, at + x) + shift)
+                else:
+                    line = planes[c, at:]
+                    for x in range(width):
+                        lines[y, x] = line[x] + shift
+
+
+@inlined
+def _places(images: Images, grid: Grid) -> int:
+    """How far the last pixel of these images lies from a plane's start."""
+    count, _, height, width = images.shape
+    return (count - 1) * grid[2] + (height - 1) * grid[1] + width if height * width else 0
+
+
+@helper
+def _sum_taps(
+    planes: Matrix, start: int, places: int, weights: Matrix, taps: Table, sums: OutMatrix
+) -> None:
+    for at in range(0, places, PANELS * LANES):
+        count, row = min(PANELS, (places - at + LANES - 1) // LANES), 0
+        while row < len(weights):
+            rows = even_step(len(weights) - row, ROWS)
+            operands = window(taps, 0, 0), window(weights, row, 0), window(planes, 0, start + at)
+            weighted_sums(rows, count, len(taps), *operands, window(sums, row, at))
+            row += rows
+
+
+@allocating
+def _planes(count: int, length: int) -> OutMatrix:
+    """Zeros, starting on a vector's boundary."""
+    room = np.zeros(count * length + LANES, np.float32)
+    first = -np.int64(room.ctypes.data) // 4 % LANES
+    return room[first : first + count * length].reshape(count, length)
+
+
+@kernel
+def _correlate(
+    source: Images,
+    channels: int,
+    weights: Cube,
+    bias: Matrix,
+    target: OutImages,
+    source_phases: Table,
+    target_phases: Table,
+    taps: Table,
+    grid: Grid,
+    length: int,
+) -> None:
+    """The result from the image, or the image's gradient from the result's."""
+    rows = weights.shape[1]
+    planes, sums = _planes(len(source_phases) * channels, length), _planes(rows, length)
+    for first in range(0, len(source), grid[3]):
+        some = slice(first, first + grid[3])
+        for g in range(len(weights)):
+            _copy_in(source[some, g * channels : (g + 1) * channels], source_phases, grid, planes)
+            done = 0
+            for p in range(len(target_phases)):
+                top, left, down, across, end = target_phases[p]
+                pixels = target[some, g * rows : (g + 1) * rows, top::down, left::across]
+                _sum_taps(planes, grid[0], _places(pixels, grid), weights[g], taps[done:end], sums)
+                _copy_out(sums, bias[g:], grid, pixels)
+                done = end
+
+
+@helper
+def _dot_taps(
+    planes: Matrix, slopes: Matrix, start: int, places: int, taps: Table, sums: OutMatrix
+) -> None:
+    step = (even_step(places, _PLACES) + LANES - 1) // LANES * LANES
+    for at in range(start, start + places, step):
+        length = min(step, start + places - at)
+        for row in range(0, len(sums), DOT_ROWS):
+            rows = min(DOT_ROWS, len(sums) - row)
+            operands = window(slopes, row, at), window(planes, 0, at), window(sums, row, 0)
+            for tap in range(0, len(taps), DOT_TAPS):
+                add_dots(rows, length, window(taps, tap, 0), *operands)
+
+
+@kernel
+def _match(
+    image: Images,
+    result: Images,
+    sums: OutCube,
+    image_phases: Table,
+    result_phases: Table,
+    taps: Table,
+    grid: Grid,
+    length: int,
+) -> None:
+    """Add the filter's gradient to `sums`."""
+    channels, rows = image.shape[1] // len(sums), sums.shape[1]
+    planes, slopes = _planes(len(image_phases) * channels, length), _planes(rows, length)
+    for first in range(0, len(image), grid[3]):
+        some = slice(first, first + grid[3])
+        for g in range(len(sums)):
+            _copy_in(image[some, g * channels : (g + 1) * channels], image_phases, grid, planes)
+            _copy_in(result[some, g * rows : (g + 1) * rows], result_phases, grid, slopes)
+            _dot_taps(planes, slopes, grid[0], _places(result[some], grid), taps, sums[g])
