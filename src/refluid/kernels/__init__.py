@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from refluid.kernels import (
+    from refluid.kernels import (  # noqa: F401
         convolution,
         crf,
         gelu,
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         segments,
         softmax,
         walk,
-    )  # noqa: F401
+    )
 
 
 def _modules() -> list[str]:

@@ -15,7 +15,7 @@ from refluid.kernels.simd import (
     where_greater,
 )
 from refluid.kernels.tile import strip, window
-from refluid.kernels.walk import Part, need_offsets, run_parts
+from refluid.kernels.walk import need_offsets, run_parts
 
 
 def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indices) -> OutIndices:
@@ -27,8 +27,8 @@ def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indice
     emission, transition = rows_of(emission), rows_of(transition)
     path = np.empty(len(emission), np.int64)
 
-    def decode(part: Part) -> None:
-        _viterbi(emission[part.rows], transition, steps.panels, part.offsets, path[part.rows])
+    def decode(rows: slice, sequences: slice, offsets: Indices) -> None:
+        _viterbi(emission[rows], transition, steps.panels, offsets, path[rows])
 
     run_parts(decode, offsets, len(path), 4 * transition.size)
     return path
@@ -85,17 +85,17 @@ def propagate(
     Its belief is prior * evidence, scaled to sum to one.
     """
     evidence, opening = rows_of(evidence), rows_of(opening[None])
-    rows, tags = evidence.shape
+    tags = evidence.shape[1]
     if (opening.shape, steps.shape) != ((1, tags), (tags, tags)):
         raise ValueError("the shapes do not fit")
     panels = pack(steps).panels
-    priors, beliefs = (np.empty((rows, tags), np.float32) for _ in range(2))
+    priors, beliefs = (np.empty(evidence.shape, np.float32) for _ in range(2))
 
-    def spread(part: Part) -> None:
-        own = (each[part.rows] for each in (evidence, priors, beliefs))
-        _propagate(*own, opening, panels, part.offsets, reverse)
+    def spread(rows: slice, sequences: slice, offsets: Indices) -> None:
+        own = (each[rows] for each in (evidence, priors, beliefs))
+        _propagate(*own, opening, panels, offsets, reverse)
 
-    run_parts(spread, offsets, rows, 4 * tags * tags)
+    run_parts(spread, offsets, len(evidence), 4 * tags * tags)
     return priors, beliefs
 
 

@@ -13,7 +13,6 @@ from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import matmul, need_shape, rows_of
 from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
-    Part,
     add_product,
     blocks,
     gather,
@@ -118,9 +117,9 @@ def backward(
     by_token = [*map(rows_of, (gates, previous, d_hidden)), d_gates, reset_h]
     d_state = np.zeros((len(offsets) - 1, width), np.float32)
 
-    def retreat(part: Part) -> None:
-        own = (matrix[part.rows] for matrix in by_token)
-        _backward(*cell, part.offsets, *own, d_state[part.sequences])
+    def retreat(rows: slice, sequences: slice, offsets: Indices) -> None:
+        own = (matrix[rows] for matrix in by_token)
+        _backward(*cell, offsets, *own, d_state[sequences])
 
     run_parts(retreat, offsets, len(gates), cell.weights.size)
     d_weight = np.empty((width, 3 * width), np.float32)

@@ -6,6 +6,7 @@ import platform
 import re
 from collections.abc import Callable
 from functools import cache, cached_property, partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -70,8 +71,8 @@ class Compiled:
         except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
             return build(**{**self.options, "cache": False})(self.function)
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.dispatcher(*arguments)
+    # Calling this object calls the machine code, with no Python frame in between.
+    __call__: Any = property(attrgetter("dispatcher"))
 
 
 @typeof_impl.register(Compiled)

@@ -13,7 +13,6 @@ from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper, kernel
 from refluid.kernels.matmul import need_shape
 from refluid.kernels.simd import LANES, Vectors, keep_alive, load, splat, vectors
 from refluid.kernels.walk import (
-    Part,
     add_product,
     blocks,
     gather,
@@ -143,9 +142,9 @@ def backward(
     by_token = [*map(given, (gates, old_cells, cells, d_hidden, d_cells)), d_gates]
     d_h0, d_c0 = (np.zeros((len(offsets) - 1, cell.weights.shape[1]), np.float32) for _ in "hc")
 
-    def retreat(part: Part) -> None:
-        own = (matrix[part.rows] for matrix in by_token)
-        _backward(*cell, part.offsets, *own, d_h0[part.sequences], d_c0[part.sequences])
+    def retreat(rows: slice, sequences: slice, offsets: Indices) -> None:
+        own = (matrix[rows] for matrix in by_token)
+        _backward(*cell, offsets, *own, d_h0[sequences], d_c0[sequences])
 
     run_parts(retreat, offsets, len(gates), cell.weights.size)
     return d_gates, d_h0, d_c0

@@ -29,6 +29,7 @@ from refluid.kernels.tile import ROWS, address_of, strip, window
 
 BLOCK = 8 * ROWS
 _PART = 4096  # tokens in a part of a large batch, roughly: its gates stay in the last-level cache
+_ALL = slice(None)
 
 
 class Part(NamedTuple):
@@ -43,7 +44,7 @@ def parts(offsets: Indices, rows: int, count: int) -> list[Part]:
     """A batch in `count` parts or more, with nearly equal numbers of tokens."""
     count *= rows // (count * _PART) + 1
     if count == 1 or len(offsets) < 3 or (offsets[0], offsets[-1]) != (0, rows):
-        return [Part(slice(None), slice(None), offsets)]
+        return [Part(_ALL, _ALL, offsets)]
     middles = offsets[:-1] + offsets[1:]
     cuts = np.searchsorted(middles, np.arange(1, count) * (2 * rows / count)).tolist()
     return [
@@ -53,10 +54,13 @@ def parts(offsets: Indices, rows: int, count: int) -> list[Part]:
     ]
 
 
-def run_parts(task: Callable[[Part], None], offsets: Indices, rows: int, work: int) -> None:
-    """Call `task` on every part of a batch. `work` is its multiply-adds for each token."""
+def run_parts(task: Callable[..., None], offsets: Indices, rows: int, work: int) -> None:
+    """Call `task(*part)` for every part. `work` is its multiply-adds for each token."""
     count = pool.shares(rows * work)
-    pool.run([partial(task, part) for part in parts(offsets, rows, count)], count)
+    if count == 1 and rows < _PART:
+        task(_ALL, _ALL, offsets)
+    else:
+        pool.run([partial(task, *part) for part in parts(offsets, rows, count)], count)
 
 
 class Layer(NamedTuple):
@@ -64,7 +68,7 @@ class Layer(NamedTuple):
 
     cell: Any
     feed: Shifted | Projected | Embedded
-    columns: slice = slice(None)  # its own, of states that several layers fill side by side
+    columns: slice = _ALL  # its own, of states that several layers fill side by side
 
     def run(
         self,

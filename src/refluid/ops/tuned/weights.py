@@ -27,7 +27,8 @@ def derived_jointly(op: Op, make: Callable[..., Any], *groups: list[Tensor]) -> 
     *others, cache = [tensor.cache for group in groups for tensor in group]
     if cache is None or None in others:
         return make(op, *groups)
-    by_op = cache.get(make) or cache.setdefault(make, WeakKeyDictionary())
+    if (by_op := cache.get(make)) is None:
+        by_op = cache[make] = WeakKeyDictionary()
     sources, value = by_op.get(op) or ((), None)
     if value is None or not all(map(is_, sources, others)):
         _, value = by_op[op] = others, make(op, *groups)
