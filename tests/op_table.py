@@ -183,7 +183,8 @@ def _static(case, inputs):
 
 
 def _eager(case, inputs):
-    variables = {name: fluid.dygraph.to_variable(_container(v)) for name, v in inputs.items()}
+    tensors = {name: feed_value(name, _container(value), None) for name, value in inputs.items()}
+    variables = {name: fluid.core.VarBase.holding(t, name) for name, t in tensors.items()}
     for name in case.varied(inputs):
         variables[name].stop_gradient = False
     return variables, case.call(variables)
