@@ -49,7 +49,7 @@ class adam(Update):
         beta1_pow: Array,
         beta2_pow: Array,
     ) -> Any:
-        rate = self.advance(learning_rate, beta1_pow, beta2_pow)
+        rate = self.advance(grad, learning_rate, beta1_pow, beta2_pow)
         if not isinstance(grad, SparseRows):
             self.descend(param, grad, moment1, moment2, rate)
         elif not self.lazy_mode:
@@ -61,12 +61,14 @@ class adam(Update):
             param[rows], moment1[rows], moment2[rows] = part, part1, part2
         return param, moment1, moment2, beta1_pow, beta2_pow
 
-    def advance(self, learning_rate: Array, beta1_pow: Array, beta2_pow: Array) -> float:
+    def advance(self, grad: Any, learning_rate: Array, beta1_pow: Array, beta2_pow: Array) -> float:
         """Count a step, and return its rate, corrected for the moments' start at zero."""
         power1, power2 = beta1_pow.item(), beta2_pow.item()
-        need(power1 != 1 and power2 <= 1, "beta1 and beta2, and their powers, must be below 1")
         beta1_pow.fill(power1 * self.beta1)
         beta2_pow.fill(power2 * self.beta2)
+        if isinstance(grad, SparseRows):  # Fluid corrects these steps by the next step's powers
+            power1, power2 = beta1_pow.item(), beta2_pow.item()
+        need(power1 != 1 and power2 <= 1, "beta1 and beta2, and their powers, must be below 1")
         return float(learning_rate.item() * (1 - power2) ** 0.5 / (1 - power1))
 
     def descend(

@@ -49,7 +49,7 @@ def _adam(
     beta2_pow: Array,
 ) -> Any:
     param, mean, square = map(np.ascontiguousarray, (param, moment1, moment2))
-    rate = self.advance(learning_rate, beta1_pow, beta2_pow)
+    rate = self.advance(grad, learning_rate, beta1_pow, beta2_pow)
     numbers = rate, self.beta1, self.beta2, self.epsilon
     if isinstance(grad, SparseRows):
         rows, values = grad.rows, grad.values
