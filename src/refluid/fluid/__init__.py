@@ -50,9 +50,20 @@ from refluid.fluid.data import data
 from refluid.fluid.data_feed_desc import DataFeedDesc
 from refluid.fluid.data_feeder import DataFeeder
 from refluid.fluid.dataset import DatasetFactory, InMemoryDataset, QueueDataset
+from refluid.fluid.dygraph import (
+    Layer,
+    disable_dygraph,
+    disable_imperative,
+    enable_dygraph,
+    enable_imperative,
+    load_dygraph,
+    save_dygraph,
+)
+from refluid.fluid.dygraph.nn import *
 from refluid.fluid.executor import Executor, global_scope, scope_guard
 from refluid.fluid.flags import get_flags, require_version, set_flags
 from refluid.fluid.framework import (
+    ComplexVariable,
     Program,
     Variable,
     cpu_places,

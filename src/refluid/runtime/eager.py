@@ -11,13 +11,13 @@ import numpy as np
 from refluid.autodiff.rules import pull_back, slots_kept
 from refluid.autodiff.walk import walk_backward
 from refluid.ir import EnforceNotMet, VarDesc, calling_site
-from refluid.ops import Context, Op, Value, add_values
+from refluid.ops import GRAD, Context, Op, Value, add_values
 from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
 from refluid.ops.tracing import Slots, tracing
 from refluid.ops.tuning import optimizing
 from refluid.runtime import profiling
-from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Step, new_frame, tensor_at
+from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, new_frame, tensor_at
 from refluid.values import Tensor
 
 
@@ -36,9 +36,62 @@ class Mark:
 class Eager(Value):
     """A value that has been computed."""
 
+    name = ""
+
     def __init__(self, tensor: Tensor | None = None, mark: Mark | None = None) -> None:
-        self.tensor, self.name = tensor, ""
-        self.mark = mark or Mark()
+        self.tensor, self.mark = tensor, mark or Mark()
+
+
+class Call:
+    """What is the same whenever an operator gets these attributes and this many values.
+
+    Values are numbered in the order of their slots, inputs and outputs separately.
+    """
+
+    def __init__(self, op: Op, inputs: Slots, out: Slots, optimize: bool) -> None:
+        counts = {s: len(out[s]) if s in out else op.output_count(s, inputs) for s in op.outputs}
+        self.reads = [slot for slot, values in inputs.items() for _ in values]
+        self.writes = [slot for slot, count in counts.items() for _ in range(count)]
+        self.spans = _spans(counts)
+        self.input_spans = _spans({slot: len(values) for slot, values in inputs.items()})
+        self.sources = [i for i, slot in enumerate(self.reads) if slot in op.sources]
+        self.results = [i for i, slot in enumerate(self.writes) if slot in op.results]
+
+        end = FIRST_PLACE + WIDTH * (len(self.reads) + len(self.writes))
+        places = list(range(FIRST_PLACE, end, WIDTH))
+        self.places, self.output_places = places, places[len(self.reads) :]
+        wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
+        read = {slot: places[span] for slot, span in self.input_spans.items()}
+        written = {slot: self.output_places[span] for slot, span in self.spans.items()}
+        self._step = Step(op.but(wanted=wanted), read, written, optimize)
+
+    def run(self, values: list[Eager], out: Slots, context: Context) -> list[Tensor | None]:
+        frame, step, op = new_frame(FIRST_PLACE, context), self._step, self._step.op
+        for value in values:
+            frame += value.tensor or UNSET
+        frame += UNSET * len(self.writes)
+
+        for output, slot in op.updates.items():
+            span = self.input_spans.get(slot, slice(0))
+            for place, value in zip(self.places[span], values[span]):
+                in_place = any(value is target for target in out.get(output, ()))
+                if value.tensor and not (in_place and _is_stored(value)):
+                    frame[place] = frame[place].copy()
+        with np.errstate(all="ignore"):
+            profiling.observe(step.run, frame) if profiling.observers else step.run(frame)
+        if op.views:
+            self._unshare(frame, values, out)
+        return [tensor_at(frame, place) for place in self.output_places]
+
+    def _unshare(self, frame: Frame, values: list[Eager], out: Slots) -> None:
+        """A parameter is updated in place, so it shares its array with no other value."""
+        into_stored = any(_is_stored(target) for targets in out.values() for target in targets)
+        for value in values:
+            if value.tensor and (into_stored or value.tensor.cache is not None):
+                for place in self.output_places:
+                    data = frame[place]
+                    if type(data) is np.ndarray and np.may_share_memory(data, value.tensor.data):
+                        frame[place] = data.copy()
 
 
 class Entry:
@@ -46,38 +99,37 @@ class Entry:
 
     _clock = itertools.count()
 
-    def __init__(self, op: Op, inputs: Slots, outputs: dict[str, list[Tensor | None]]) -> None:
+    def __init__(self, op: Op, call: Call, values: list[Eager], made: list[Tensor | None]) -> None:
         kept = slots_kept(type(op))
-
-        def saved(slot: str, tensor: Tensor | None) -> Tensor | None:
-            return tensor if slot in kept or tensor is None else Tensor(None, tensor.spec)
-
-        self.op, self.time = op, next(self._clock)
-        self.inputs = {s: [Eager(saved(s, v.tensor), v.mark) for v in inputs[s]] for s in inputs}
-        self.outputs = {s: [saved(s, tensor) for tensor in outputs[s]] for s in outputs}
-        self.marks: dict[str, list[Callable[[], Mark | None]]] = {
-            slot: [NoneType] * len(tensors) for slot, tensors in outputs.items()
-        }
-
-    def mark(self, slot: str, index: int) -> Mark:
-        """The mark of an output, made if there is none alive."""
-        mark = self.marks[slot][index]()
-        if mark is None:
-            mark = Mark(self, stop_gradient=slot not in self.op.results)
-            self.marks[slot][index] = weakref.ref(mark)
-        return mark
-
-    @property
-    def sources(self) -> list[Mark]:
-        return [value.mark for slot in self.op.sources for value in self.inputs.get(slot, ())]
+        self.op, self.call, self.time = op, call, next(self._clock)
+        self.inputs = [(_saved(v.tensor, s in kept), v.mark) for s, v in zip(call.reads, values)]
+        self.outputs = [_saved(tensor, slot in kept) for slot, tensor in zip(call.writes, made)]
+        self.sources = [values[index].mark for index in call.sources]
+        self.marks: list[Callable[[], Mark | None]] = [NoneType] * len(made)
 
     @property
     def results(self) -> list[Mark]:
-        alive = (ref() for slot in self.op.results for ref in self.marks.get(slot, ()))
-        return [mark for mark in alive if mark]
+        return [mark for index in self.call.results if (mark := self.marks[index]())]
+
+    def values(self) -> tuple[Slots, Slots]:
+        """The inputs and the outputs by slot, as a gradient rule takes them."""
+        inputs, outputs = [Eager(*saved) for saved in self.inputs], []
+        for index, tensor in enumerate(self.outputs):
+            if (mark := self.marks[index]()) is None:
+                mark = Mark(self, stop_gradient=index not in self.call.results)
+                self.marks[index] = weakref.ref(mark)
+            outputs.append(Eager(tensor, mark))
+        return (
+            {slot: inputs[span] for slot, span in self.call.input_spans.items()},
+            {slot: outputs[span] for slot, span in self.call.spans.items()},
+        )
 
     def release(self) -> None:
-        self.inputs, self.outputs, self.marks = {}, {}, {}
+        self.inputs, self.outputs, self.sources, self.marks = [], [], [], []
+
+
+_calls: dict[Any, Call] = {}
+_CALLS_KEPT = 1024
 
 
 class EagerTracer:
@@ -88,58 +140,64 @@ class EagerTracer:
         self.context, self.optimize = Context(), optimizing()
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
-        inputs = inputs | {slot: out.get(output, []) for slot, output in op.extends.items()}
-        counts = {s: len(out[s]) if s in out else op.output_count(s, inputs) for s in op.outputs}
-        tensors = self._compute(op, inputs, out, counts)
-        tracked = self.recording and any(
-            not value.mark.stop_gradient for slot in op.sources for value in inputs.get(slot, ())
-        )
-        entry = Entry(op, inputs, tensors) if tracked else None
-        outputs = {s: out.get(s) or [self.new_value() for _ in range(counts[s])] for s in counts}
-        for slot, values in outputs.items():
-            for index, (value, tensor) in enumerate(zip(values, tensors[slot])):
-                stored = value.tensor is not None and value.tensor.cache is not None
-                value.tensor = tensor and Tensor(tensor.data, tensor.spec, {} if stored else None)
-                if entry and tensor and tensor.spec.dtype.kind == "f" and not stored:
-                    value.mark = entry.mark(slot, index)
-                    value.mark.owner = weakref.ref(value)
-        return outputs
-
-    def _compute(
-        self, op: Op, inputs: Slots, out: Slots, counts: dict[str, int]
-    ) -> dict[str, list[Tensor | None]]:
-        places = itertools.count(FIRST_PLACE, WIDTH)
-        read = {slot: [next(places) for _ in values] for slot, values in inputs.items()}
-        written = {slot: [next(places) for _ in range(count)] for slot, count in counts.items()}
-        frame = new_frame(next(places), self.context)
-        overwritten = {slot: out.get(output, ()) for output, slot in op.updates.items()}
-        for slot, values in inputs.items():
-            for place, value in zip(read[slot], values):
-                frame[place : place + WIDTH] = value.tensor or UNSET
-                if slot in overwritten and value.tensor:
-                    in_place = any(value is target for target in overwritten[slot])
-                    if not in_place or value.tensor.cache is None:
-                        frame[place] = frame[place].copy()
-        stored = [v.tensor for values in inputs.values() for v in values if v.tensor]
-        stored = [tensor.data for tensor in stored if tensor.cache is not None] if op.views else []
-
-        wanted = frozenset(map(argument_name, op.outputs))
-        step = Step(op.but(wanted=wanted), read, written, self.optimize)
+        if op.extends:
+            inputs = inputs | {slot: out.get(output, []) for slot, output in op.extends.items()}
+        call, values = self._call(op, inputs, out), [v for vs in inputs.values() for v in vs]
         try:
-            with np.errstate(all="ignore"):
-                profiling.observe(step.run, frame) if profiling.observers else step.run(frame)
+            made = call.run(values, out, self.context)
         except Exception as error:
             if not is_to_be_explained(error, op):
                 raise
             raise _explained(error, op, inputs) from None
 
-        for place in itertools.chain(*written.values()):
-            # A parameter is updated in place, so no other value may be a view of it.
-            if isinstance(frame[place], np.ndarray) and any(
-                np.may_share_memory(frame[place], data) for data in stored
-            ):
-                frame[place] = frame[place].copy()
-        return {slot: [tensor_at(frame, place) for place in written[slot]] for slot in written}
+        entry = None
+        if self.recording and False in [values[i].mark.stop_gradient for i in call.sources]:
+            entry = Entry(op, call, values, made)
+        outputs: Slots = {slot: [] for slot in call.spans}
+        for index, (slot, tensor) in enumerate(zip(call.writes, made)):
+            value = _emptied(out[slot][len(outputs[slot])]) if slot in out else self.new_value()
+            outputs[slot].append(value)
+            stored = _is_stored(value)
+            if stored or (tensor and tensor.cache is not None):
+                tensor = tensor and Tensor(tensor.data, tensor.spec, {} if stored else None)
+            value.tensor = tensor
+            if entry and tensor and tensor.spec.dtype.kind == "f" and not stored:
+                value.mark.entry, value.mark.stop_gradient = entry, index not in call.results
+                entry.marks[index] = weakref.ref(value.mark)
+        return outputs
+
+    def _call(self, op: Op, inputs: Slots, out: Slots) -> Call:
+        members = [tuple(v) if isinstance(v, list) else v for v in vars(op).values()]
+        counts = *inputs, *map(len, inputs.values()), *out, *map(len, out.values())
+        key = type(op), self.optimize, *vars(op), *members, *counts
+        if (call := _calls.get(key)) is None:
+            call = Call(op, inputs, out, self.optimize)
+            if all(len(member) <= 64 for member in members if type(member) is tuple):  # not data
+                if len(_calls) >= _CALLS_KEPT:
+                    _calls.clear()
+                _calls[key] = call
+        return call
+
+
+def _spans(counts: dict[str, int]) -> dict[str, slice]:
+    ends = itertools.accumulate(counts.values())
+    return {slot: slice(end - count, end) for (slot, count), end in zip(counts.items(), ends)}
+
+
+def _is_stored(value: Eager) -> bool:
+    return value.tensor is not None and value.tensor.cache is not None
+
+
+def _saved(tensor: Tensor | None, with_data: bool) -> Tensor | None:
+    return tensor if with_data or tensor is None else Tensor(None, tensor.spec)
+
+
+def _emptied(value: Eager) -> Eager:
+    """A variable that is written again is another value on the tape, unless it is a parameter."""
+    if not _is_stored(value):
+        is_leaf = value.mark.entry is None and value.tensor and value.tensor.data is not None
+        value.mark = Mark(None, value.mark.stop_gradient or not is_leaf, value)
+    return value
 
 
 def _explained(error: Exception, op: Op, inputs: Slots) -> EnforceNotMet:
@@ -182,16 +240,15 @@ def tape_gradients(
         marks = [*(value.mark for value, _ in seeds), *(m for e in tape for m in e.sources)]
         wanted = [mark for mark in marks if mark.owner() is not None]
     barred, tracer = set(blocked), EagerTracer(recording=create_graph)
+    final = tracer.optimize and not create_graph
 
     def pull(entry: Entry, arrived: dict[Mark, Any], needy: set[Mark]) -> Iterator[Any]:
-        op, inputs = entry.op, entry.inputs
-        outputs = {
-            slot: [Eager(tensor, entry.mark(slot, i)) for i, tensor in enumerate(tensors)]
-            for slot, tensors in entry.outputs.items()
-        }
+        op, (inputs, outputs) = entry.op, entry.values()
         given = {slot: [arrived.get(v.mark) for v in outputs[slot]] for slot in op.results}
-        slots = [s for s in op.sources if any(v.mark in needy for v in inputs.get(s, ()))]
-        final = tracer.optimize and not create_graph
+        reads = entry.call.reads
+        slots = {reads[i]: None for i in entry.call.sources if entry.inputs[i][1] in needy}
+        if final and hasattr(op, "backward") and not op.backward_for:
+            op = op.but(wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
         for slot, parts in pull_back(op, outputs | inputs, given, slots, final):
             for value, part in zip(inputs[slot], parts):
                 if part is not None and value.mark in needy:

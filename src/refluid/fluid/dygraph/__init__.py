@@ -12,6 +12,11 @@ from refluid.fluid.dygraph.base import (
     no_grad,
     to_variable,
 )
+from refluid.fluid.dygraph.checkpoint import load_dygraph, save_dygraph
 from refluid.fluid.dygraph.container import LayerList, ParameterList, Sequential
+from refluid.fluid.dygraph.dygraph_to_static import ProgramTranslator
+from refluid.fluid.dygraph.jit import TracedLayer, declarative, dygraph_to_static_func
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.dygraph.learning_rate_scheduler import *
+from refluid.fluid.dygraph.nn import *
+from refluid.fluid.dygraph.static_runner import StaticModelRunner

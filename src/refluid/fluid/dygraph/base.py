@@ -86,9 +86,7 @@ def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = No
         if isinstance(value, Variable | ComplexVariable):
             return value
         raise TypeError(f"to_variable takes an array, not a {type(value).__name__}; use np.array")
-    assert in_dygraph_mode() or hasattr(tracing.process_tracer(), "captured"), (
-        "to_variable works only in imperative mode: call it inside fluid.dygraph.guard()"
-    )
+    assert in_dygraph_mode(), "to_variable works only inside fluid.dygraph.guard()"
     if isinstance(value, LoDTensor):
         return VarBase(value, name=name)
     if value.dtype.kind == "c":

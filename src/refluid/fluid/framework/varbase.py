@@ -1,7 +1,7 @@
 """Variables of imperative mode, which hold their values."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,7 +35,7 @@ class VarBase(Arithmetic, Eager):
     ) -> None:
         """Made from an array, or empty with a declared `shape`, `dtype` and `stop_gradient`."""
         self.name = name or unique_name.generate("generated_var")
-        self.mark = Mark(None, declared.get("stop_gradient", True), self)
+        self.mark = Mark(None, bool(declared.get("stop_gradient", True)), self)
         if value is None:
             shape, dtype = declared.get("shape"), declared.get("dtype")
             shape, dtype = () if shape is None else shape, "float32" if dtype is None else dtype
@@ -60,7 +60,7 @@ class VarBase(Arithmetic, Eager):
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        self.mark.stop_gradient = stop
+        self.mark.stop_gradient = bool(stop)
 
     @property
     def persistable(self) -> bool:
@@ -195,9 +195,6 @@ class VarBase(Arithmetic, Eager):
 
     def __len__(self) -> int:
         return self.tensor.spec.shape[0]
-
-    def __iter__(self) -> Iterator["VarBase"]:
-        return (self[row] for row in range(len(self)))
 
     def __getstate__(self) -> dict[str, Any]:
         """The value and the settings, without the graph."""
