@@ -7,11 +7,6 @@ from refluid.kernels import projection
 from refluid.kernels.matmul import pack
 
 
-def filled(feed, x):
-    feed.fill(x, gates := np.empty((len(x), 21), np.float32))
-    return gates
-
-
 @pytest.mark.parametrize("room", [0, 10, 1000])
 def test_kept_rows_have_the_bits_of_computed_ones_whoever_asks(room, randn, monkeypatch):
     monkeypatch.setattr(projection, "_REMEMBERED", room * 21)
@@ -19,8 +14,8 @@ def test_kept_rows_have_the_bits_of_computed_ones_whoever_asks(room, randn, monk
     embedded = projection.Embedded(table, plain)
     batches = [np.random.default_rng(size).integers(0, 50, size) for size in range(200)]
     with ThreadPoolExecutor(3) as threads:
-        for ids, gates in zip(batches, threads.map(lambda ids: filled(embedded, ids), batches)):
-            np.testing.assert_array_equal(gates, filled(plain, table[ids]))
+        for ids, gates in zip(batches, threads.map(embedded.of, batches)):
+            np.testing.assert_array_equal(gates, plain.of(table[ids]))
     assert embedded.count == min(room, 50)
 
 
@@ -30,4 +25,4 @@ def test_an_id_outside_the_table_is_refused(wrong, randn):
         randn(5, 9), projection.Projected(pack(randn(9, 21)), randn(1, 21))
     )
     with pytest.raises(IndexError):
-        filled(embedded, np.array([0, wrong]))
+        embedded.of(np.array([0, wrong]))

@@ -8,7 +8,7 @@ import pytest
 
 from refluid.kernels import gru, lstm, walk
 from refluid.kernels.matmul import pack
-from refluid.kernels.projection import Projected, Shifted
+from refluid.kernels.projection import Projected
 from refluid.ops.recurrent.common import earlier
 from refluid.values import Level
 
@@ -94,7 +94,7 @@ def test_gru(width, lengths, settings, started, randn, threads):
     given = h0 if started else None
     wider, gates = np.full((rows, width + 2), 7, np.float32), np.empty_like(x)
     hidden = wider[:, 1:-1]
-    layer = walk.Layer(gru.prepare(weight, False, *settings), Shifted())
+    layer = walk.Layer(gru.prepare(weight, False, *settings))
     walk.run_layers([layer], offsets, x, [hidden], [given], gates)
     np.testing.assert_allclose(hidden, plain_gru(settings, offsets, x, weight, h0), atol=1e-5)
     assert (wider[:, [0, -1]] == 7).all()
@@ -128,7 +128,7 @@ def test_lstm(width, lengths, settings, full, randn, threads):
         lstm.prepare(weight, transposed, *settings)._replace(peepholes=walk.given(peepholes))
         for transposed in (False, True)
     )
-    walk.run_layers([walk.Layer(ahead, Shifted())], offsets, x, states, firsts, gates)
+    walk.run_layers([walk.Layer(ahead)], offsets, x, states, firsts, gates)
     inputs = [x, weight, *extras]
     np.testing.assert_allclose(states, plain_lstm(settings, offsets, *inputs), atol=1e-5)
 
@@ -151,7 +151,7 @@ def test_projected_layers_fill_a_concatenation(randn, threads, monkeypatch):
         projection, bias, weight = randn(11, 27), randn(1, 27), randn(9, 27) / 3
         settings = GruSettings(bool(reverse))
         cell = gru.prepare(weight, False, *settings)
-        layers.append(walk.Layer(cell, Projected(pack(projection), bias), columns))
+        layers.append(walk.Layer(cell, bias / 2, Projected(pack(projection), bias / 2), columns))
         inputs = x @ projection + bias, weight, np.zeros((6, 9))
         expected.append(plain_gru(settings, offsets, *inputs))
     walk.run_layers(layers, offsets, x, [out])
@@ -160,7 +160,7 @@ def test_projected_layers_fill_a_concatenation(randn, threads, monkeypatch):
 
 @pytest.mark.parametrize("offsets", [[0, 9], [0, 3], [1, 4], [1, 3, 5], [0, 6, 4], [0, -2, 4], []])
 def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn, threads):
-    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()), Shifted())
+    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
     with pytest.raises(ValueError, match="do not divide the rows"):
         walk.run_layers([layer], np.array(offsets, np.int64), randn(4, 6), [randn(4, 2)])
 
@@ -169,6 +169,6 @@ def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn, threa
 def test_arrays_of_the_wrong_shape_are_refused(wrong, randn, threads):
     shapes = {"hidden": (4, 2), "x": (4, 6), "h0": (2, 2), **wrong}
     hidden, x, h0 = (randn(*shape) for shape in shapes.values())
-    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()), Shifted())
-    with pytest.raises(ValueError, match=r"do not fit|broadcast"):
+    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
+    with pytest.raises(ValueError, match="do not fit"):
         walk.run_layers([layer], np.array([0, 1, 4]), x, [hidden], [h0])

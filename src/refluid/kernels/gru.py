@@ -10,7 +10,7 @@ import numpy as np
 
 from refluid.kernels.activations import CODES, activate, slope
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
-from refluid.kernels.matmul import matmul, need_shape, rows_of
+from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, rows_of
 from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
     add_product,
@@ -19,6 +19,7 @@ from refluid.kernels.walk import (
     pack_gates,
     run_parts,
     scatter,
+    shift,
     starting,
     walk,
 )
@@ -38,10 +39,6 @@ class Gru(NamedTuple):
     @property
     def forward(self) -> Any:
         return _forward
-
-    @property
-    def gate_width(self) -> int:
-        return 3 * self.weights.shape[1]
 
 
 def prepare(
@@ -68,14 +65,17 @@ def _forward(
     gate_code: int,
     code: int,
     offsets: Indices,
+    inputs: Matrix,
+    bias: Matrix,
     gates: OutMatrix,
-    keep: bool,
     hidden: OutMatrix,
     h0: Matrix,
 ) -> None:
-    """Fills `hidden`. If `keep`, it also leaves the gates activated."""
+    """Fills `hidden`. It keeps the activated `gates` unless that has no rows."""
     width, from_zero = weights.shape[1], not len(h0)
-    need_shape(gates, len(hidden), 3 * width)
+    need_shape(inputs, len(hidden), 3 * width)
+    need_shape_if_given(bias, 1, 3 * width)
+    need_shape_if_given(gates, len(hidden), 3 * width)
     need_shape(hidden, len(hidden), width)
     tokens, owners, bounds = walk(offsets, len(hidden), reverse)
     state, work = starting(h0, len(offsets) - 1, width), blocks(5, width)
@@ -88,7 +88,8 @@ def _forward(
         live = 0 if from_zero else len(rows)  # a zero state adds nothing
         gather(h, state, sequences, 0, width)
         for gate in range(3):
-            gather(vectors(work, gate), gates, rows, gate * width, width)
+            gather(vectors(work, gate), inputs, rows, gate * width, width)
+            shift(vectors(work, gate), bias, len(rows), gate * width, width)
         for gate in range(CANDIDATE):
             add_product(vectors(work, gate), h, weights, gate, live)
             activate(gate_code, vectors(work, gate), size)
@@ -100,7 +101,7 @@ def _forward(
             h[i] = c[i] + u[i] * (h[i] - c[i]) if origin_mode else h[i] + u[i] * (c[i] - h[i])
         scatter(h, state, sequences, 0, width)
         scatter(h, hidden, rows, 0, width)
-        for gate in range(3 if keep else 0):
+        for gate in range(3 if len(gates) else 0):
             scatter(vectors(work, gate), gates, rows, gate * width, width)
     keep_alive(work)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from refluid.kernels.activations import CODES, activate, slope
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper, kernel
-from refluid.kernels.matmul import need_shape
+from refluid.kernels.matmul import need_shape, need_shape_if_given
 from refluid.kernels.simd import LANES, Vectors, keep_alive, load, splat, vectors
 from refluid.kernels.walk import (
     add_product,
@@ -20,6 +20,7 @@ from refluid.kernels.walk import (
     pack_gates,
     run_parts,
     scatter,
+    shift,
     starting,
     walk,
 )
@@ -40,10 +41,6 @@ class Lstm(NamedTuple):
     @property
     def forward(self) -> Any:
         return _forward
-
-    @property
-    def gate_width(self) -> int:
-        return 4 * self.weights.shape[1]
 
 
 def prepare(
@@ -73,21 +70,23 @@ def _forward(
     candidate_code: int,
     peepholes: Matrix,
     offsets: Indices,
+    inputs: Matrix,
+    bias: Matrix,
     gates: OutMatrix,
-    keep: bool,
     hidden: OutMatrix,
     cells: OutMatrix,
     h0: Matrix,
     c0: Matrix,
 ) -> None:
-    """Fills `hidden` and `cells`. If `keep`, it also leaves the gates activated."""
+    """Fills `hidden` and `cells`. It keeps the activated `gates` unless that has no rows."""
     width, count = weights.shape[1], len(offsets) - 1
-    need_shape(gates, len(gates), 4 * width)
-    need_shape(hidden, len(gates), width)
-    need_shape(cells, len(gates), width)
-    if len(peepholes):
-        need_shape(peepholes, 3, width)
-    tokens, owners, bounds = walk(offsets, len(gates), reverse)
+    need_shape(inputs, len(hidden), 4 * width)
+    need_shape_if_given(bias, 1, 4 * width)
+    need_shape_if_given(gates, len(hidden), 4 * width)
+    need_shape(hidden, len(hidden), width)
+    need_shape(cells, len(hidden), width)
+    need_shape_if_given(peepholes, 3, width)
+    tokens, owners, bounds = walk(offsets, len(hidden), reverse)
     h_state, c_state, work = (
         starting(h0, count, width),
         starting(c0, count, width),
@@ -103,7 +102,8 @@ def _forward(
         gather(c, c_state, sequences, 0, width)
         for turn in range(4):
             gate = 3 - turn if b % 2 else turn  # the weights used last are still in the cache
-            gather(vectors(work, gate), gates, rows, gate * width, width)
+            gather(vectors(work, gate), inputs, rows, gate * width, width)
+            shift(vectors(work, gate), bias, len(rows), gate * width, width)
             add_product(vectors(work, gate), h, weights, gate, len(rows))
         activate(candidate_code, new, size)
         for gate in range(INPUT, OUTPUT):
@@ -120,7 +120,7 @@ def _forward(
         scatter(c, c_state, sequences, 0, width)
         scatter(h, hidden, rows, 0, width)
         scatter(c, cells, rows, 0, width)
-        for gate in range(4 if keep else 0):
+        for gate in range(4 if len(gates) else 0):
             scatter(vectors(work, gate), gates, rows, gate * width, width)
     keep_alive(work)
 
@@ -171,10 +171,10 @@ def _backward(
     """Each gate's block is overwritten by the gradient of that gate's input."""
     width = weights.shape[1]
     need_shape(gates, len(gates), 4 * width)
-    for states in (old_cells, cells, d_hidden, d_cells if len(d_cells) else cells):
+    for states in (old_cells, cells, d_hidden):
         need_shape(states, len(gates), width)
-    if len(peepholes):
-        need_shape(peepholes, 3, width)
+    need_shape_if_given(d_cells, len(gates), width)
+    need_shape_if_given(peepholes, 3, width)
     tokens, owners, bounds = walk(offsets, len(gates), reverse)
     work = blocks(9, width)
     new, admit = vectors(work, CANDIDATE), vectors(work, INPUT)

@@ -148,6 +148,13 @@ def need_shape(matrix: Matrix, rows: int, width: int) -> None:
         raise ValueError("the shapes do not fit")
 
 
+@helper
+def need_shape_if_given(matrix: Matrix, rows: int, width: int) -> None:
+    """As `need_shape`, but a matrix without rows passes."""
+    if len(matrix):
+        need_shape(matrix, rows, width)
+
+
 @allocating
 def room_for(count: int, width: int) -> OutMatrix:
     """An uninitialised matrix of aligned rows, each padded to whole vectors."""
@@ -163,8 +170,7 @@ def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: Ou
     (height, depth), width = x.shape, out.shape[1]
     need_shape(x, height, depth)
     need_shape(out, height, width)
-    if len(bias):
-        need_shape(bias, 1, width)
+    need_shape_if_given(bias, 1, width)
     packed = panels.shape == ((width + LANES - 1) // LANES, depth, LANES)
     if not packed and (len(panels) or y.shape != (depth, width)):
         raise ValueError("the shapes do not fit")

@@ -1,7 +1,4 @@
-"""The three ways in which a recurrence's input becomes the input of its gates.
-
-Each fills `gates` with one row for each row of its input, on the calling thread.
-"""
+"""Projecting a recurrence's input to the width of its gates, on the calling thread."""
 
 import threading
 
@@ -15,26 +12,18 @@ from refluid.kernels.simd import LANES, load, store
 _REMEMBERED = 1 << 22  # floats, at most, in one `Embedded`
 
 
-class Shifted:
-    """x + bias"""
-
-    work = 0  # multiply-adds for each row
-
-    def __init__(self, bias: Matrix | None = None) -> None:
-        self.bias = bias
-
-    def fill(self, x: Matrix, gates: OutMatrix) -> None:
-        np.add(x, 0 if self.bias is None else self.bias, out=gates)
-
-
 class Projected:
     """x @ weight + bias"""
 
     def __init__(self, weight: Packed, bias: Matrix) -> None:
-        self.panels, self.bias, self.work = weight.panels, bias, weight.panels.size
+        self.panels, self.bias, self.width = weight.panels, bias, weight.shape[1]
+        self.work = weight.panels.size  # multiply-adds for each row
 
-    def fill(self, x: Matrix, gates: OutMatrix) -> None:
-        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, gates)
+    def of(self, x: Matrix) -> OutMatrix:
+        """The projection of each row."""
+        out = np.empty((len(x), self.width), np.float32)
+        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, out)
+        return out
 
 
 class Embedded:
@@ -47,23 +36,24 @@ class Embedded:
     work = 0
 
     def __init__(self, table: Matrix, projected: Projected) -> None:
-        self.table, self.projected, width = table, projected, projected.bias.shape[1]
+        self.table, self.projected, width = table, projected, projected.width
         self.rows = np.empty((min(len(table), _REMEMBERED // width), width), np.float32)
         self.places = np.full(len(table), -1, np.int64)  # of each id's row, if it is kept
         self.count, self.keeping = 0, threading.Lock()
 
-    def fill(self, ids: Indices, gates: OutMatrix) -> None:
-        """Raises IndexError for an id that is not in the table."""
+    def of(self, ids: Indices) -> OutMatrix:
+        """The projection of each id's row. Raises IndexError if one is not in the table."""
+        out = np.empty((len(ids), self.projected.width), np.float32)
         unknown = np.empty(len(ids), np.int64)
-        if count := _recall(ids, self.places, self.rows, gates, unknown):
-            ids, rows = ids[unknown[:count]], np.empty((count, gates.shape[1]), np.float32)
-            self.projected.fill(self.table[ids], rows)
-            gates[unknown[:count]] = rows
+        if count := _recall(ids, self.places, self.rows, out, unknown):
+            ids = ids[unknown[:count]]
+            out[unknown[:count]] = rows = self.projected.of(self.table[ids])
             if self.count < len(self.rows) and self.keeping.acquire(blocking=False):
                 try:
                     self._keep(ids, rows)
                 finally:
                     self.keeping.release()
+        return out
 
     def _keep(self, ids: Indices, rows: Matrix) -> None:
         ids, firsts = np.unique(ids, return_index=True)

@@ -18,12 +18,12 @@ from refluid.kernels.matmul import (
     ABSENT,
     CACHED,
     even_step,
-    need_shape,
+    need_shape_if_given,
     pack,
     room_for,
     rows_of,
 )
-from refluid.kernels.projection import Embedded, Projected, Shifted
+from refluid.kernels.projection import Embedded, Projected
 from refluid.kernels.simd import LANES, Vectors, load, splat, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
@@ -64,10 +64,11 @@ def run_parts(task: Callable[..., None], offsets: Indices, rows: int, work: int)
 
 
 class Layer(NamedTuple):
-    """A GRU or an LSTM, with what feeds its gates."""
+    """A GRU or an LSTM whose gates are fed its input, projected if need be, plus a bias."""
 
     cell: Any
-    feed: Shifted | Projected | Embedded
+    bias: Matrix = ABSENT
+    projection: Projected | Embedded | None = None
     columns: slice = _ALL  # its own, of states that several layers fill side by side
 
     def run(
@@ -79,11 +80,10 @@ class Layer(NamedTuple):
         kept: OutMatrix,
     ) -> None:
         """Run on this thread alone."""
-        cell, feed, columns = self
-        gates = kept if len(kept) else np.empty((len(x), cell.gate_width), np.float32)
-        feed.fill(x, gates)
+        cell, bias, projection, columns = self
+        inputs = projection.of(x) if projection else rows_of(x)
         own = [state[:, columns] for state in states]
-        cell.forward(*cell, offsets, gates, gates is kept, *own, *firsts)
+        cell.forward(*cell, offsets, inputs, bias, kept, *own, *firsts)
 
 
 def run_layers(
@@ -101,7 +101,9 @@ def run_layers(
     """
     starts = [given(first) for first in firsts] or [ABSENT] * len(states)
     kept = ABSENT if kept is None else kept
-    count = pool.shares(len(x) * len(layers) * (layers[0].cell.weights.size + layers[0].feed.work))
+    cell, _, projection, _ = layers[0]
+    work = len(layers) * (cell.weights.size + (projection.work if projection else 0))
+    count = pool.shares(len(x) * work)
     if count == 1 and len(x) < _PART:
         for layer in layers:
             layer.run(offsets, x, states, starts, kept)
@@ -185,8 +187,7 @@ def blocks(count: int, width: int) -> OutCube:
 @allocating
 def starting(first: Matrix, count: int, width: int) -> OutMatrix:
     """A state for each of `count` sequences: a copy of `first`, or zeros if that has no rows."""
-    if len(first):
-        need_shape(first, count, width)
+    need_shape_if_given(first, count, width)
     state = room_for(count, width)
     for row in range(count):
         for column in range(0, width, LANES):
@@ -202,6 +203,16 @@ def gather(block: Vectors, matrix: Matrix, rows: Indices, left: int, width: int)
         row = rows[r]
         for column in range(0, width, LANES):
             block[i] = load(columns, row, column)
+            i += 1
+
+
+@helper
+def shift(block: Vectors, bias: Matrix, rows: int, left: int, width: int) -> None:
+    """block += bias[0, left : left + width], if there is a bias."""
+    columns, i = bias[:, left : left + width], 0
+    for _ in range(rows if len(bias) else 0):
+        for column in range(0, width, LANES):
+            block[i] += load(columns, 0, column)
             i += 1
 
 

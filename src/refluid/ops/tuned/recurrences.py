@@ -53,7 +53,7 @@ def _run(
     """Each of the cell's states, and then its gates if they are to be kept."""
     states = [np.empty((len(x), cell.weights.shape[1]), np.float32) for _ in firsts]
     gates = np.empty(x.shape, np.float32) if keep else None
-    layer = kernels.walk.Layer(cell, kernels.projection.Shifted(bias))
+    layer = kernels.walk.Layer(cell, kernels.walk.given(bias))
     kernels.walk.run_layers([layer], offsets, x, states, firsts, gates)
     return *states, gates
 
@@ -157,7 +157,7 @@ def _layers(op: Projected, table: list[Tensor], *weights: list[Tensor]) -> list[
         if table:
             feed = kernels.projection.Embedded(table[0].data, feed)
         columns = slice(left, left := left + len(weight.data))
-        layers.append(kernels.walk.Layer(cell, feed, columns))
+        layers.append(kernels.walk.Layer(cell, projection=feed, columns=columns))
     return layers
 
 
