@@ -18,12 +18,13 @@ from refluid.fluid.dygraph.dygraph_to_static.stand_ins import (
     as_tensor,
     dtype_of,
     items,
+    leaves,
+    mapped,
     truth,
 )
 from refluid.fluid.framework import VarBase, Variable
 from refluid.fluid.layers.control_flow.blocks import ConditionalBlock, While
 from refluid.fluid.layers.control_flow.functional import carried_out
-from refluid.fluid.layers.utils import flatten, map_structure
 from refluid.ops import apply
 
 Thunk = Callable[[], Any]
@@ -44,12 +45,12 @@ class State:
 
     def read(self) -> dict[str, Any]:
         """The values, in copies of their containers."""
-        return {path: map_structure(lambda same: same, self._get(path)) for path in self._paths}
+        return {path: mapped(lambda same: same, self._get(path)) for path in self._paths}
 
     def write(self, values: dict[str, Any]) -> None:
         for path, value in values.items():
             if value is not UNSET:
-                setattr(*self._place(path), map_structure(lambda same: same, value))
+                setattr(*self._place(path), mapped(lambda same: same, value))
             elif self._get(path) is not UNSET:
                 delattr(*self._place(path))
 
@@ -134,9 +135,9 @@ def repeat(test: Thunk, body: Thunk, state: State, index: list[Any] | None = Non
     def passes() -> None:
         before = state.read()
         body()
-        carried = {path: map_structure(_copied, value) for path, value in state.read().items()}
+        carried = {path: mapped(_copied, value) for path, value in state.read().items()}
         for path, value in carried.items():
-            for old, new in zip(flatten(before[path]), flatten(value)):
+            for old, new in zip(leaves(before[path]), leaves(value)):
                 _open_sizes_that_differ(new, old)
         state.write(carried)
         counted = counter[:] = list(map(_copied, counter))
@@ -181,7 +182,7 @@ def _choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
                 is_local = isinstance(value, Variable) and value.block is body
                 return _like(carried_out(body, value), value) if is_local else value
 
-            return map_structure(outside, function())
+            return mapped(outside, function())
 
     holds = truth(test)
     true, false = built(holds, then), built(layers.logical_not(holds), otherwise)
@@ -197,9 +198,9 @@ def _merged(mask: Any, true: Any, false: Any) -> Any:
         return None
     given = false if absent[0] else true
     if any(absent):
-        if not any(isinstance(leaf, Variable) for leaf in flatten(given)):
+        if not any(isinstance(leaf, Variable) for leaf in leaves(given)):
             return given if true is UNSET or false is UNSET else UNSET
-        blank = map_structure(_blank, given)
+        blank = mapped(_blank, given)
         true, false = (blank, given) if absent[0] else (given, blank)
     if isinstance(true, dict) and isinstance(false, dict) and true.keys() == false.keys():
         return {key: _merged(mask, true[key], false[key]) for key in true}
@@ -231,7 +232,7 @@ def _carry_over(new: dict[str, Any], old: dict[str, Any]) -> None:
     """Write what a pass ends with into the variables that the next begins with."""
     staged = []
     for path, variables in old.items():
-        sources, targets = flatten(new[path]), flatten(variables)
+        sources, targets = leaves(new[path]), leaves(variables)
         for source, target in zip(sources, targets):
             if isinstance(target, Variable) and source is not target:
                 lossless = isinstance(source, _DATA) and (

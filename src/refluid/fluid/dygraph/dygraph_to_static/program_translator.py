@@ -14,7 +14,7 @@ from refluid.fluid.data import declare_input
 from refluid.fluid.dygraph.base import to_variable, using
 from refluid.fluid.dygraph.dygraph_to_static.calls import converted
 from refluid.fluid.dygraph.dygraph_to_static.rewriting import rewritten_tree
-from refluid.fluid.dygraph.dygraph_to_static.stand_ins import NUMBERS, as_tensor
+from refluid.fluid.dygraph.dygraph_to_static.stand_ins import NUMBERS, as_tensor, leaves, mapped
 from refluid.fluid.dygraph.traced_layer import TracedLayer
 from refluid.fluid.executor import Executor
 from refluid.fluid.framework import (
@@ -28,7 +28,6 @@ from refluid.fluid.framework import (
     program_guard,
 )
 from refluid.fluid.initializer import NumpyArrayInitializer
-from refluid.fluid.layers.utils import flatten, map_structure
 from refluid.formats.folder import StrPath
 from refluid.ops import Op
 from refluid.ops.tracing import Slots
@@ -55,7 +54,7 @@ class _Capture(BlockTracer):
         return super().trace(op, self.declared(inputs), self.declared(out), name)
 
     def declared(self, nested: Any) -> Any:
-        return map_structure(lambda x: self._declare(x) if isinstance(x, VarBase) else x, nested)
+        return mapped(lambda x: self._declare(x) if isinstance(x, VarBase) else x, nested)
 
     def _declare(self, value: VarBase) -> Variable:
         block = default_main_program().global_block()
@@ -90,8 +89,8 @@ class ConcreteProgram:
             return self.inputs[-1]
 
         with program_guard(self.main_program, self.startup_program), using(tracer):
-            args, kwargs = map_structure(feed, arguments)
-            results = flatten(tracer.declared(converted(function)(*args, **kwargs)))
+            args, kwargs = mapped(feed, arguments)
+            results = leaves(tracer.declared(converted(function)(*args, **kwargs)))
             self.outputs = [as_tensor(x) for x in results if isinstance(x, (Variable, *NUMBERS))]
         self.parameters = [kept for _, kept in tracer.captured.values()]
 
@@ -194,4 +193,4 @@ def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _Input(tuple(value.shape) or (1,), value.dtype, getattr(value, "lod_level", 0))
         return value
 
-    return map_structure(describe, [list(args), kwargs])
+    return mapped(describe, [list(args), kwargs])

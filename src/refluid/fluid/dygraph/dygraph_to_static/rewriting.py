@@ -4,6 +4,7 @@ import ast
 import copy
 import inspect
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from types import CellType, CodeType, FunctionType
@@ -38,7 +39,8 @@ def rewritten_tree(code: CodeType) -> ast.FunctionDef:
     parameters = [node.arg for node in ast.walk(tree.args) if isinstance(node, ast.arg)]
     body = _Jumps().function(tree.body)
     own = _assigned(body) - {name for node in declared for name in node.names} - set(parameters)
-    rewriter = _Rewriter([node for node in declared if isinstance(node, ast.Global)], parameters)
+    globals_ = [node for node in declared if isinstance(node, ast.Global)]
+    rewriter = _Rewriter(globals_, parameters, _owner(code))
     # An annotation makes a name local, so that the nested functions can declare it nonlocal.
     locals_ = [_statement(f"{name}: ...", tree) for name in sorted(own)]
     tree.body, tree.decorator_list = [*declared, *locals_, *rewriter.block(body)], []
@@ -48,17 +50,20 @@ def rewritten_tree(code: CodeType) -> ast.FunctionDef:
 @cache
 def _compiled(code: CodeType, filename: str) -> CodeType:
     """Compiled inside a function and a class, so that free and private names mean what they did."""
-    owner = code.co_qualname.split(".")[-2:][0].replace("<locals>", "_")
     free = ", ".join(["_static", *code.co_freevars])
-    module: Any = ast.parse(f"def _({free}):\n  class {owner}: pass")
-    module.body[0].body.insert(0, ast.parse(f"global {owner}").body[0])
-    if owner in code.co_freevars:
-        del module.body[0].body[0]
+    # Leading underscores do not count in private names, but keep the class's own name free.
+    module: Any = ast.parse(f"def _({free}):\n  class ___{_owner(code)}: pass")
     module.body[0].body[-1].body = [rewritten_tree(code)]
     compiled = compile(module, filename, "exec")
     for _ in range(3):
         compiled = [each for each in compiled.co_consts if isinstance(each, CodeType)][-1]
     return compiled
+
+
+def _owner(code: CodeType) -> str:
+    """The class in which a function is defined, as its private names spell it."""
+    scopes = re.sub(r"\w+\.<locals>\.", "", code.co_qualname).split(".")[:-1]
+    return scopes[-1].lstrip("_") if scopes else ""
 
 
 class _Jumps:
@@ -119,8 +124,8 @@ class _Jumps:
 class _Rewriter(ast.NodeTransformer):
     """Bodies become nested functions, which share the function's variables through its cells."""
 
-    def __init__(self, globals_: list[ast.Global], parameters: list[str]) -> None:
-        self._globals, self._parameters = globals_, parameters
+    def __init__(self, globals_: list[ast.Global], parameters: list[str], owner: str) -> None:
+        self._globals, self._parameters, self._owner = globals_, parameters, owner
 
     def block(self, body: Statements) -> Statements:
         visited = (self.visit(node) for node in body)
@@ -167,7 +172,10 @@ class _Rewriter(ast.NodeTransformer):
         places = [path for path in sorted(changed | grown) if path.replace(".", "").isidentifier()]
         places = [p for p in places if "." not in p or p.split(".")[0] not in assigned]
         roots = "".join(f"{root}, " for root in {path.split(".")[0]: 0 for path in places})
-        return _expression(f"_static.State(lambda: ({roots}), {places}, {sorted(grown)})")
+        paths = f"{places}, {sorted(grown.intersection(places))}"
+        if self._owner:
+            paths = re.sub(r"\b__\w+\b(?<!__)", rf"_{self._owner}\g<0>", paths)
+        return _expression(f"_static.State(lambda: ({roots}), {paths})")
 
     def _run(self, name: str, at: ast.stmt, *arguments: Any) -> ast.stmt:
         return ast.copy_location(ast.Expr(_static(name, at, *arguments)), at)

@@ -1,5 +1,6 @@
 """Variables that stand for the Python numbers, lists and ranges that depend on a tensor."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +16,6 @@ NUMBERS = (int, float, np.number, np.bool_)
 
 class Number(Variable):
     """Follows Python's arithmetic: it takes a tensor's dtype, and `/` gives a float."""
-
-    def __bool__(self) -> bool:
-        raise TypeError("this number depends on a tensor, so it is not known before the run")
 
 
 def _arithmetic(name: str) -> Callable[[Any, Any], Any]:
@@ -71,6 +69,22 @@ class Items:
 
     def __iter__(self) -> Iterator[Any]:
         raise TypeError("only a `for` statement can go over a number of items that is a tensor")
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function inside plain lists, tuples and dicts. Any other object is a leaf."""
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, mapped(function, item)) for key, item in value.items())
+    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
+        return getattr(value, "_make", type(value))([mapped(function, item) for item in value])
+    return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    """What `mapped` would apply its function to."""
+    found: list[Any] = []
+    mapped(found.append, value)
+    return found
 
 
 def as_number(variable: Any) -> Any:

@@ -10,8 +10,10 @@ from refluid.fluid.framework import in_dygraph_mode
 class BuiltIn(Layer):
     """An operator, then perhaps a bias and an activation."""
 
-    def __init__(self, dtype: Any = "float32", act: str | None = None) -> None:
-        super().__init__(dtype=dtype)
+    def __init__(
+        self, dtype: Any = "float32", act: str | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(name, dtype)
         self._act, self._is_test = act, False
 
     @property

@@ -9,8 +9,6 @@ from refluid.fluid.layers.pooling import pool2d
 from refluid.fluid.layers.utils import convert_to_list
 from refluid.fluid.layers.windows import Sizes, one_of
 
-__all__ = ["Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose", "Pool2D", "TreeConv"]
-
 
 class _Sliding(BuiltIn):
     """A convolution or its adjoint, with channels first."""

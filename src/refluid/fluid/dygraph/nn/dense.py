@@ -10,8 +10,6 @@ from refluid.fluid.initializer import Constant
 from refluid.fluid.layers.candidates import SAMPLERS, noise_tables
 from refluid.fluid.layers.windows import one_of
 
-__all__ = ["NCE", "BilinearTensorProduct", "Dropout", "Embedding", "GRUUnit", "Linear", "PRelu"]
-
 _GRU_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")
 
 
@@ -126,7 +124,7 @@ class PRelu(BuiltIn):
         param_attr: Any = None,
         dtype: Any = "float32",
     ) -> None:
-        super().__init__(dtype)
+        super().__init__(dtype, name="prelu")
         shapes: dict[str, Any] = {
             "all": [1],
             "channel": channel and [1, channel, 1, 1],

@@ -6,8 +6,6 @@ from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.layers.windows import one_of
 from refluid.ops import apply
 
-__all__ = ["BCELoss", "L1Loss", "MSELoss", "NLLLoss"]
-
 
 class _Loss(Layer):
     def __init__(self, reduction: str = "mean") -> None:

@@ -11,8 +11,6 @@ from refluid.fluid.initializer import Constant, Normal
 from refluid.fluid.layers.creation import frozen
 from refluid.fluid.param_attr import ParamAttr
 
-__all__ = ["BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "SpectralNorm"]
-
 
 class BatchNorm(BuiltIn):
     """`layers.batch_norm`. After `eval` it uses the running statistics that training kept."""
