@@ -1,6 +1,7 @@
 """x times the normal distribution function of x, and the gradient of that, each in one pass."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ def gelu(x: Matrix, d_out: Matrix | None = None) -> OutMatrix:
     out = np.empty(x.shape, np.float32)
     rows = [np.ascontiguousarray(a).reshape(1, -1) for a in (x, d_out, out) if a is not None]
     spans = pool.spans(x.size, pool.shares(x.size * COST), LANES)
-    function = _forward if d_out is None else _backward
+    function: Callable[..., None] = _forward if d_out is None else _backward
     pool.run([partial(function, *(row[:, span] for row in rows)) for span in spans])
     return out
 

@@ -201,7 +201,7 @@ def npair_loss(
     alike.stop_gradient = True
     shares = alike / reduce_sum(alike, 1, keep_dim=True)
     norms = [reduce_mean(reduce_sum(square(rows), 1)) for rows in (anchor, positive)]
-    penalty = (norms[0] + norms[1]) * 0.25 * l2_reg
+    penalty: Any = (norms[0] + norms[1]) * 0.25 * l2_reg
     costs = softmax_with_cross_entropy(matmul(anchor, positive, transpose_y=True), shares, True)
     return penalty + reduce_mean(reduce_sum(shares * costs, 0))
 
@@ -264,14 +264,15 @@ def hsigmoid(
         raise ValueError(f"hsigmoid: a tree cannot be made with num_classes {num_classes}")
     layer = LayerHelper("hierarchical_sigmoid", input=input, name=name)
     dtype, nodes = layer.input_dtype(), num_classes if is_custom else num_classes - 1
-    return layer.apply(
+    weight = layer.create_parameter(param_attr, [nodes, input.shape[1]], dtype)
+    bias = layer.create_parameter(bias_attr, [nodes, 1], dtype, is_bias=True)
+    out, scores = (layer.create_variable_for_type_inference(dtype) for _ in range(2))
+    paths = {"Label": label, "PathTable": path_table, "PathCode": path_code}
+    layer.append_op(
         "hierarchical_sigmoid",
-        X=input,
-        W=layer.create_parameter(param_attr, [nodes, input.shape[1]], dtype),
-        Bias=layer.create_parameter(bias_attr, [nodes, 1], dtype, is_bias=True),
-        Label=label,
-        PathTable=path_table,
-        PathCode=path_code,
-        num_classes=num_classes,
-        is_sparse=is_custom and is_sparse,
+        {"X": input, "W": weight, "Bias": bias, **paths},
+        # Nothing writes W_Out, but Fluid refuses to load a model without it.
+        {"Out": out, "PreOut": scores, "W_Out": weight},
+        {"num_classes": num_classes, "is_sparse": bool(is_custom and is_sparse)},
     )
+    return out

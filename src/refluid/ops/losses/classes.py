@@ -60,7 +60,7 @@ class cross_entropy(Op):
             need_alike(x, Label=label)
         else:
             need_class_labels(x, label, x.ndim - 1)
-        return x.but([*x.shape[:-1], 1][: label.ndim])
+        return x.but([*label.shape[: x.ndim - 1], 1][: label.ndim])
 
     def run(self, x: Array, label: Array, y_spec: Spec) -> Any:
         if self.soft_label:

@@ -143,7 +143,7 @@ class mean_iou(Metric):
         wrong, correct = sum(in_wrongs, guessed + true - 2 * hit), sum(in_corrects, hit)
         union = wrong + correct
         mean = (correct / np.maximum(union, 1)).sum() / max(np.count_nonzero(union), 1)
-        total = np.float32([mean + sum(given.item() for given in in_mean_iou)])
+        total = np.array([mean + sum(given.item() for given in in_mean_iou)], np.float32)
         return total, wrong.astype(np.int32), correct.astype(np.int32)
 
 

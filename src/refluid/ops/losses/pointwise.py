@@ -140,7 +140,7 @@ class modified_huber_loss(Op):
 
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, Spec]:
         need_alike(x, Y=y)
-        return x, x
+        return x.but(lod=()), x.but(lod=())
 
     def run(self, x: Array, y: Array) -> tuple[Array, Array]:
         margin = x * _signs(y, "Y")
@@ -161,7 +161,7 @@ class huber_loss(Op):
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, Spec]:
         need_alike(x, Y=y)
         need(self.delta >= 0, f"delta is {self.delta}, but must be 0 or more")
-        return x, x
+        return x.but(y.shape), x.but(y.shape)
 
     def run(self, x: Array, y: Array) -> tuple[Array, Array]:
         residual = y - x
@@ -183,14 +183,12 @@ class kldiv_loss(Op):
         known = ("none", "batchmean", "mean", "sum")
         need(self.reduction in known, f"reduction is {self.reduction!r}, but must be in {known}")
         need_alike(x, Target=target)
-        return x if self.reduction == "none" else x.but([1], lod=())
-
-    def divisor(self, x: Array) -> int:
-        return {"batchmean": len(x), "mean": x.size}.get(self.reduction, 1)
+        return x.but(x.shape if self.reduction == "none" else [1], lod=())
 
     def run(self, x: Array, target: Array) -> Array:
         terms = np.where(target <= 0, 0, target * (np.log(target) - x))
-        return terms if self.reduction == "none" else terms.sum().reshape(1) / self.divisor(x)
+        divisor = {"batchmean": len(x), "mean": x.size}.get(self.reduction, 1)
+        return terms if self.reduction == "none" else terms.sum().reshape(1) / divisor
 
     def grad(self, target: Value, d_loss: Value) -> Value:
         d_x = -call("relu", target) * d_loss

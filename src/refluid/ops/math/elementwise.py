@@ -48,7 +48,7 @@ class Elementwise(Op):
 
 
 class elementwise_add(Elementwise):
-    function = np.add
+    function: ClassVar[np.ufunc] = np.add
 
     def grad_x(self, x_spec: Value, d_out: Value) -> Value:
         return self.summed(d_out, x_spec)

@@ -38,10 +38,12 @@ class matmul(Op):
     transpose_Y: bool = False
     alpha: float = 1.0
     head_number: int = 1
+    multiply: Any = np.matmul  # the tuned kernel puts its own here
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
-        need(self.head_number == 1, "head_number must be 1; reshape the heads into a batch axis")
+        if self.head_number != 1:
+            raise NotImplementedError("matmul: head_number must be 1; put the heads in the batch")
         *x_batch, rows, inner = _flipped((1,) * (2 - x.ndim) + x.shape, self.transpose_X)
         *y_batch, y_inner, columns = _flipped(y.shape + (1,) * (2 - y.ndim), self.transpose_Y)
         if not fits(inner, y_inner):
@@ -64,8 +66,6 @@ class matmul(Op):
         if self.alpha != 1:
             out *= self.alpha
         return out.reshape(*a.shape[:-1], b.shape[1]) if b.ndim == 2 else out
-
-    multiply: Any = np.matmul
 
     def run(self, x: Array, y: Array, out_spec: Spec) -> Array:
         return self.product(*self.matrices(x, y)).reshape(out_spec.shape)
@@ -231,6 +231,6 @@ class trace(Op):
     def backward(self, input_spec: Spec, d_out: Array) -> Array:
         d_input = np.zeros_like(d_out, shape=input_spec.shape)
         planes = np.moveaxis(d_input, (self.dim1, self.dim2), (-2, -1))
-        rows, columns = np.eye(*planes.shape[-2:], self.offset, bool).nonzero()
+        rows, columns = np.eye(planes.shape[-2], planes.shape[-1], self.offset).nonzero()
         planes[..., rows, columns] = d_out.reshape(*planes.shape[:-2], 1)
         return d_input

@@ -20,7 +20,7 @@ from refluid.ops import (
     shapes_fit,
 )
 from refluid.ops.math.elementwise import quotient
-from refluid.ops.math.formulas import only
+from refluid.ops.math.formulas import call, only
 from refluid.values import Array, Spec
 
 
@@ -71,10 +71,10 @@ class unreduce(Reduction):
     inputs = {"X": numbers, "Like": constant(numbers)}
     linear = "jointly"
 
-    def infer(self, like: Spec) -> Spec:  # type: ignore[override]
+    def infer(self, like: Spec) -> Spec:
         return like
 
-    def run(self, x: Array, like_spec: Spec) -> Array:  # type: ignore[override]
+    def run(self, x: Array, like_spec: Spec) -> Array:
         return self.repeated(x, like_spec)
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
@@ -181,7 +181,7 @@ class cumsum(Op):
         return out
 
     def grad(self, d_out: Value) -> Value:
-        return apply("cumsum", X=d_out, **self.attrs | {"reverse": not self.reverse})
+        return call("cumsum", d_out, **self.attrs | {"reverse": not self.reverse})
 
 
 class Check(Op):

@@ -1,0 +1,31 @@
+"""Inputs large enough for the tuned kernels."""
+
+import numpy as np
+from op_table import Case, each, randn, table_test
+
+from refluid import kernels
+from refluid.ops import lookup
+
+CASES = [
+    Case(
+        "matmul",
+        X=randn(2, 101, 101),
+        Y=each(randn(101, 101), randn(2, 101, 101)),
+        transpose_X=each(False, True),
+        transpose_Y=each(False, True),
+        alpha=0.5,
+    ),
+    Case("matmul", X=randn(101, 101), Y=randn(2, 101, 101)),
+    Case("bmm", X=randn(5, 130, 120), Y=randn(5, 120, 110)),
+    Case("gelu", X=randn(67, 63) * 3),
+]
+test_op = table_test(CASES)
+
+
+def test_gelu_agrees_with_its_specification_on_every_thread():
+    x, d_out = np.linspace(-12, 12, 300_001), randn(300_001)
+    gelu, narrow = lookup("gelu")(), x.astype("float32")
+    np.testing.assert_allclose(kernels.gelu.gelu(narrow), gelu.run(x), rtol=1e-6, atol=1e-6)
+    d_x = kernels.gelu.gelu(narrow[::-1], d_out.astype("float32"))
+    np.testing.assert_allclose(d_x, gelu.backward(x[::-1], d_out), rtol=1e-6, atol=2e-6)
+    assert np.isnan(kernels.gelu.gelu(np.float32([np.nan]))).all()
