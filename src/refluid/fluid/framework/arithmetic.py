@@ -33,7 +33,7 @@ class Arithmetic(Indexing, Value):
             return True
         if other != int(other):
             raise AssertionError(f"{other} is not an integer; cast the variable to a float first")
-        return abs(other) <= 2**24  # `scale` keeps its numbers as float32
+        return abs(int(other)) <= 2**24  # `scale` keeps its numbers as float32
 
     def _scale(self, scale: float, bias: float = 0.0) -> Any:
         return apply("scale", UNNAMED, X=self, scale=scale, bias=bias)

@@ -89,7 +89,7 @@ def _is(span: slice, bounds: tuple[int | None, ...]) -> bool:
 def _bound(value: Any) -> Any:
     if isinstance(value, Operand):
         return value
-    if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise TypeError(
             f"a subscript must be an integer, a slice or a Variable of one integer, not a "
             f"{type(value).__name__}; to pick several rows use layers.gather"

@@ -122,7 +122,7 @@ def fill_constant_batch_size_like(
 ) -> Variable:
     """`fill_constant`, with one size taken from `input`: its sequences, if it has a LoD."""
     axes = {"input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
-    attrs = _constant(value, dtype) | axes
+    attrs: dict[str, Any] = _constant(value, dtype) | axes
     return frozen(apply("fill_constant_batch_size_like", Input=input, shape=shape, **attrs))
 
 

@@ -78,9 +78,8 @@ def diag_embed(
 def _triangle(kind: str, x: Variable, diagonal: int, name: str | None) -> Variable:
     if isinstance(x, Variable) and len(x.shape) == 1:
         raise ValueError(f"{kind}: {x.name!r} is a vector, but must have at least two axes")
-    return LayerHelper(kind, name=name).apply(
-        "tril_triu", out=named(name), X=x, diagonal=diagonal, lower=kind == "tril"
-    )
+    name = LayerHelper(kind, name=name).name
+    return apply("tril_triu", name, named(name), X=x, diagonal=diagonal, lower=kind == "tril")
 
 
 def tril(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:

@@ -68,7 +68,7 @@ def reshape(
 
 
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
-    """Drop those of `axes` that have the size 1. An empty list stands for all axes."""
+    """Drop `axes`, which must have the size 1. An empty list drops all axes of that size."""
     return LayerHelper("squeeze", name=name).apply("squeeze2", X=input, axes=axes)
 
 
@@ -127,7 +127,7 @@ def split(
     """Cut into so many equal parts, or into parts of these sizes, of which one may be -1."""
     if isinstance(dim, int) and dim < 0:
         dim += len(input.shape)
-    if isinstance(num_or_sections, list | tuple):
+    if isinstance(num_or_sections, Sequence):
         return apply("split", name, X=input, axis=dim, sections=num_or_sections)
     whole = input.shape[dim] if isinstance(dim, int) and input.shape else -1
     assert whole < 0 or whole % num_or_sections == 0, (
@@ -196,4 +196,5 @@ def roll(
     if dims is not None:
         return apply("roll", X=input, shifts=as_list(shifts), dims=as_list(dims))
     rolled = roll(reshape(input, [-1, 1]), shifts, 0)
-    return reshape(rolled, input.shape, shape(input) if -1 in input.shape else None)
+    actual_shape = shape(input) if -1 in input.shape else None
+    return apply("reshape2", X=rolled, Shape=actual_shape, shape=input.shape)

@@ -28,8 +28,11 @@ def slice(input: Variable, axes: Sequence[int], starts: Shape, ends: Shape) -> V
 def strided_slice(
     input: Variable, axes: Sequence[int], starts: Shape, ends: Shape, strides: Shape
 ) -> Variable:
-    """`starts[i]:ends[i]:strides[i]` of axis `axes[i]`, with Python's rules for the bounds."""
-    bounds = {"starts": starts, "ends": ends, "strides": strides}
+    """`starts[i]:ends[i]:strides[i]` of axis `axes[i]`, with Python's rules for the bounds.
+
+    One differs: with a negative stride, the end -1 means "through the first element".
+    """
+    bounds: dict[str, Any] = {"starts": starts, "ends": ends, "strides": strides}
     flags = _infer_flags(axes, *bounds.values())
     return apply("strided_slice", Input=input, axes=axes, infer_flags=flags, **bounds)
 
@@ -81,7 +84,7 @@ def pad2d(
     """Add a border of [top, bottom, left, right] to images: "constant", "reflect" or "edge"."""
     assert mode in MODES, f"pad2d: mode is {mode!r}, not one of {MODES}"
     options = {"mode": mode, "pad_value": pad_value, "data_format": data_format}
-    return apply("pad2d", name, X=input, paddings=paddings, **options)  # type: ignore[arg-type]
+    return apply("pad2d", name, X=input, paddings=paddings, **options)
 
 
 def pad_constant_like(

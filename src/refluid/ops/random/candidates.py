@@ -67,7 +67,7 @@ class nce(Op):
         samples = input.but([rows, total([size(label.shape[1:]), self.num_neg_samples])], lod=())
         return samples.but([rows, 1]), samples, samples.but(dtype="int64")
 
-    def noise(self, *tables: Array | None) -> UniformSampler:
+    def noise(self, *tables: Array | None) -> UniformSampler | AliasSampler:
         classes = self.num_total_classes
         if self.sampler != CUSTOM:
             return (LogUniformSampler if self.sampler else UniformSampler)(classes, self.seed)

@@ -75,7 +75,7 @@ class sampling_id(Op):
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 2 and x.shape[1], "X must be a matrix with at least one column")
         need(self.min < self.max, f"min ({self.min}) must be less than max ({self.max})")
-        return Spec(x.shape[:1], np.dtype("int64"))
+        return x.but(x.shape[:1], "int64")
 
     def run(self, x: Array) -> Array:
         uniform = generator(self.seed).uniform(len(x), np.promote_types(x.dtype, np.float32))

@@ -90,7 +90,7 @@ class truncated_gaussian_random(gaussian_random):
         return np.polyval(np.array(ERFINV, x.dtype), -np.log1p(-x * x) - 2.5) * x * math.sqrt(2)
 
 
-class uniform_random_batch_size_like(BatchSizeLike, uniform_random):
+class uniform_random_batch_size_like(BatchSizeLike, uniform_random):  # type: ignore[misc]
     """`uniform_random`, with one size taken from Input."""
 
 

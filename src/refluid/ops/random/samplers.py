@@ -1,4 +1,4 @@
-"""Drawing classes from a distribution, with the generator that Fluid's samplers use."""
+"""Drawing classes from a distribution, with the generators that Fluid's samplers use."""
 
 import math
 from collections import deque
@@ -39,6 +39,11 @@ class Twister:
         return y ^ y >> 43
 
 
+def _class_of(words: Array, classes: int) -> Array:
+    share = np.iinfo(words.dtype).max // classes
+    return (words // share % classes).astype(np.int64)
+
+
 class UniformSampler:
     """Each of the classes 0 to `classes - 1` is as likely as any other."""
 
@@ -47,11 +52,7 @@ class UniformSampler:
 
     def sample(self, count: int) -> Array:
         """The next classes."""
-        return self._class_of(self.twister.raw(count))
-
-    def _class_of(self, words: Array) -> Array:
-        share = (2**64 - 1) // self.classes
-        return np.minimum(words // share, self.classes - 1).astype(np.int64)
+        return _class_of(self.twister.raw(count), self.classes)
 
     def probability(self, classes: Array) -> Array:
         """How likely one draw is to give each of these."""
@@ -69,20 +70,22 @@ class LogUniformSampler(UniformSampler):
         return np.log1p(1 / (classes + 1)) / math.log(self.classes)
 
 
-class AliasSampler(UniformSampler):
+class AliasSampler:
     """Walker's method: a uniform class stays with the chance `keep`, or yields to its alias."""
 
     def __init__(self, probabilities: Array, alias: Array, keep: Array, seed: int) -> None:
-        super().__init__(len(probabilities), seed)
+        self.twister = np.random.RandomState(seed % 2**32 or None)  # the 32-bit one
         self.probabilities, self.alias, self.keep = probabilities, alias, keep
 
     def sample(self, count: int) -> Array:
-        first, second = self.twister.raw(2 * count).reshape(count, 2).T
-        drawn = self._class_of(first)
-        yields = (second / 2.0**64 > self.keep[drawn]) & (self.alias[drawn] >= 0)
+        """The next classes."""
+        first, low, high = self.twister.randint(2**32, size=(count, 3), dtype=np.uint32).T
+        drawn = _class_of(first, len(self.keep))
+        yields = ((low / 2.0**32 + high) / 2.0**32 > self.keep[drawn]) & (self.alias[drawn] >= 0)
         return np.where(yields, self.alias[drawn], drawn)
 
     def probability(self, classes: Array) -> Array:
+        """How likely one draw is to give each of these."""
         return self.probabilities[classes]
 
 

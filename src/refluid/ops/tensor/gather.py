@@ -72,6 +72,9 @@ class gather(index_select):
 
     overwrite: bool = True
 
+    def infer(self, x: Spec, index: Spec) -> Spec:
+        return super().infer(x, index).but(lod=())
+
 
 def _addressed_shape(x: Spec, index: Spec) -> tuple[int, ...]:
     """The shape of the parts of X whose coordinates lie along the last axis of Index."""

@@ -134,8 +134,8 @@ class stack(Op):
     def infer(self, x: list[Spec]) -> Spec:
         same_dtype(*x)
         shape = common_shape([each.shape for each in x])
-        shape.insert(axis_of(self.axis, len(shape) + 1), len(x))
-        return x[0].but(shape, lod=())
+        shape.insert(axis := axis_of(self.axis, len(shape) + 1), len(x))
+        return x[0].but(shape, lod=x[0].lod if axis else ())
 
     def run(self, x: list[Array]) -> Array:
         return np.stack(x, self.axis)

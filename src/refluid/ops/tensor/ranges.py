@@ -27,7 +27,7 @@ class range_(Op):
         first, last, by = start.item(), end.item(), step.item()
         need(by and (last - first) * by >= 0, f"steps of {by} never lead from {first} to {last}")
         if start.dtype.kind != "f":
-            return np.arange(first, last, by, start.dtype)
+            return np.arange(first, last, by, dtype=start.dtype)
         count = math.ceil(((end - start) / step).item())  # rounded in the inputs' own precision
         return (first + by * np.arange(count)).astype(start.dtype)
 

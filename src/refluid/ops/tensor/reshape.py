@@ -26,7 +26,7 @@ def in_shape(x: Spec, shape: Sequence[int]) -> Spec:
 
 
 class Reshaping(Op):
-    """A subclass gives the shape."""
+    """A subclass gives the shape. As in Fluid, one made from separate tensors drops the LoD."""
 
     inputs = {"X": tensors}
     views, linear = True, "jointly"
@@ -50,6 +50,9 @@ class reshape(Reshaping):
     inputs = {"X": tensors, "ShapeTensor": many(stands_for("shape")), "Shape": stands_for("shape")}
     shape: list[int] = []
 
+    def infer(self, x: Spec, shape_tensor: list[Spec]) -> tuple[Spec, Spec]:  # type: ignore[override]
+        return super().infer(x.but(lod=()) if shape_tensor else x)
+
     def reshaped(self, shape: Sequence[int]) -> list[int]:
         asked = f"the shape {self.shape}"
         need(0 not in self.shape[len(shape) :], f"{asked} has a 0 past the last axis of X")
@@ -66,7 +69,7 @@ class reshape(Reshaping):
 
 
 class squeeze(Reshaping):
-    """Drops those of `axes`, or else of all axes, that have the size 1."""
+    """Drops `axes`, which must have the size 1, or else all axes of that size."""
 
     axes: list[int] = []
 
@@ -74,7 +77,8 @@ class squeeze(Reshaping):
         named = {axis_of(axis, len(shape)) for axis in self.axes}
         if not named:
             return [n for n in shape if n != 1]
-        return [n for axis, n in enumerate(shape) if axis not in named or abs(n) != 1]
+        need(all(fits(shape[axis], 1) for axis in named), f"axes {self.axes} must have the size 1")
+        return [n for axis, n in enumerate(shape) if axis not in named]
 
 
 class unsqueeze(Reshaping):
@@ -86,6 +90,11 @@ class unsqueeze(Reshaping):
         "AxesTensor": stands_for("axes"),
     }
     axes: list[int] = []
+
+    def infer(  # type: ignore[override]
+        self, x: Spec, axes_tensor: Spec | None, axes_tensor_list: list[Spec]
+    ) -> tuple[Spec, Spec]:
+        return super().infer(x.but(lod=()) if axes_tensor or axes_tensor_list else x)
 
     def reshaped(self, shape: Sequence[int]) -> list[int]:
         if self.deferred:

@@ -18,6 +18,7 @@ from refluid.ops import (
     stands_for,
     tensors,
 )
+from refluid.ops.tensor.reshape import in_shape
 from refluid.values import Array, Spec, Tensor, TensorArray
 
 _TENSOR_OR_ARRAY = Slot(kinds=tensors.kinds | arrays.kinds)
@@ -48,12 +49,11 @@ class slice_(Op):
     decrease_axis: list[int] = []
 
     def spans(self) -> list[slice]:
-        spans = list(map(slice, self.starts, self.ends, self.attrs.get("strides") or repeat(1)))
-        # A last element picked by a variable comes as -1:0.
-        return [
-            slice(-1, None) if axis in self.decrease_axis and span == slice(-1, 0, 1) else span
-            for axis, span in zip(self.axes, spans)
-        ]
+        spans, steps = [], self.attrs.get("strides") or repeat(1)
+        for axis, start, end, step in zip(self.axes, self.starts, self.ends, steps):
+            is_last = axis in self.decrease_axis and (start, end) == (-1, 0)  # from `x[variable]`
+            spans.append(slice(start, None if is_last or (step < 0 and end == -1) else end, step))
+        return spans
 
     def box(self, ndim: int) -> tuple[slice, ...]:
         box = [slice(None)] * ndim
@@ -81,7 +81,8 @@ class slice_(Op):
                 f"the index is out of range for axis {axis}, of size {input.shape[axis]}",
             )
         kept = [n for axis, n in enumerate(shape) if axis not in dropped]
-        return input.but(kept or [1], lod=() if 0 in axes else input.lod)
+        keeps_lod = axes[:1] != [0] and 0 not in dropped
+        return in_shape(input if keeps_lod else input.but(lod=()), kept or [1])
 
     def entries(self, array: TensorArray) -> Tensor | None:
         chosen = array.tolist()[self.spans()[0]]
@@ -101,7 +102,7 @@ class slice_(Op):
 
 
 class strided_slice(slice_):
-    """`slice` with steps, which may be negative."""
+    """`slice` with steps. With a negative one, the end -1 means "through the first element"."""
 
     inputs = slice_.inputs | {
         "StridesTensor": stands_for("strides"),
