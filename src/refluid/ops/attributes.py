@@ -1,5 +1,6 @@
 """Turning what users and files give for an attribute into the type that its operator declares."""
 
+import array
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -30,6 +31,11 @@ def _single(value: Any) -> float:
         return float(np.float32(value + 0))
 
 
+def _singles(values: Iterable[Any]) -> Floats:
+    # In one pass, because `assign_value` may list a whole table.
+    return Floats(array.array("f", list(values)))
+
+
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError
@@ -53,7 +59,7 @@ CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     ),
     list[bool]: _list_of(Bools, bool),
     list[int]: _list_of(list, _integer),
-    list[float]: _list_of(Floats, _single),
+    list[float]: _singles,
     list[str]: _list_of(Strings, _text),
     Longs: _list_of(Longs, _integer),
 }

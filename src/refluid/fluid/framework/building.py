@@ -61,7 +61,7 @@ def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) 
     inputs = {
         slot: [program.find_var(block, name) for name in names.get(slot, ())] for slot in op.inputs
     }
-    specs = {slot: [var and Spec.declared(var) for var in given] for slot, given in inputs.items()}
+    specs = {s: [Spec.declared(var) if var else None for var in inputs[s]] for s in inputs}
     deferred = frozenset(op.inputs[slot].attribute for slot in inputs if inputs[slot]) - {""}
     try:
         for slot, given in inputs.items():
