@@ -101,6 +101,7 @@ def test_memory_is_flat_over_changing_lengths_and_a_huge_batch_is_let_go():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
+    held_after([[9] * 50_000])  # loads the tuned kernels
     tracemalloc.start()
     try:
         warm = held_after([[n] for n in range(1, 60)])
