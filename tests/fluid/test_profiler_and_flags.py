@@ -9,6 +9,7 @@ import pytest
 
 from refluid import fluid
 from refluid.fluid import layers, profiler
+from refluid.kernels import pool
 
 
 def test_the_profile_counts_each_call_and_the_trace_nests_them(tmp_path, capsys):
@@ -96,3 +97,9 @@ def test_a_wrapped_decorator_keeps_the_signature():
 def test_operators_describe_themselves():
     proto = fluid.framework.OpProtoHolder.instance().get_op_proto("sum")
     assert [(slot.name, slot.duplicable) for slot in proto.inputs] == [("X", True)]
+
+
+def test_set_num_threads_caps_the_pool():
+    with pool.limited(None):
+        fluid.core.set_num_threads(1)
+        assert pool.threads() == 1

@@ -187,7 +187,8 @@ class Replicas:
         self._children += [self.scope.new_scope() for _ in feeds[1 + len(self._children) :]]
         self._copy(roles.private)
         own = tuple(name for name in fetches if name not in roles.only_first)
-        results, totals = [], {}
+        results: list[Feed] = []
+        totals: Feed = {}
         for feed, scope in zip(feeds[1:], self._children):
             values = self._run(roles.others, feed, (*own, *roles.gradients), scope)
             results.append(dict(zip(own, values)))

@@ -82,7 +82,10 @@ class EditDistance(Evaluator):
     ) -> None:
         super().__init__("edit_distance", **kwargs)
         distances, count = layers.edit_distance(input, label, ignored_tokens=ignored_tokens)
-        total, wrong = map(layers.reduce_sum, (distances, (distances > 0).astype("int64")))
+        total = layers.reduce_sum(distances)
+        wrong = layers.reduce_sum(
+            apply("cast", X=distances > 0, in_dtype="bool", out_dtype="int64")
+        )
         self.metrics = [total, wrong]
         self.total_distance = self._total_of("total_distance", total)
         self.seq_num = self._total_of("seq_num", count)

@@ -87,3 +87,10 @@ def _parts(version: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\d+(\.\d+){0,3}", version):
         raise ValueError(f'a version is up to four numbers, such as "1.8.0", not {version!r}')
     return (*map(int, version.split(".")), 0, 0, 0)[:4]
+
+
+def set_num_threads(count: int) -> None:
+    """Let the tuned kernels that this thread calls from now on use at most `count` threads."""
+    from refluid.kernels import pool
+
+    pool.set_limit(count)

@@ -50,10 +50,10 @@ class MetricBase:
         for name, value in self._states().items():
             if isinstance(value, np.ndarray):
                 setattr(self, name, np.zeros_like(value))
+            elif isinstance(value, int | float | np.generic):
+                setattr(self, name, type(value)())
             else:
-                setattr(
-                    self, name, type(value)(0) if isinstance(value, Real | np.generic) else None
-                )  # type: ignore[call-arg]
+                setattr(self, name, None)
 
     def get_config(self) -> dict[str, Any]:
         """The name, and a copy of the state."""

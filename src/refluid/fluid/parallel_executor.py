@@ -27,7 +27,8 @@ class ParallelExecutor:
         scope: Scope | None = None,
     ) -> None:
         self._places: list[Any] = [*(cuda_places() if use_cuda else cpu_places())]
-        self._scope = share_vars_from._scope if share_vars_from else scope or global_scope()
+        scope = share_vars_from._scope if share_vars_from else scope
+        self._scope: Scope = scope or global_scope()
         self._exe = Executor(self._places[0])
         strategy = copy.copy(build_strategy or BuildStrategy())
         if num_trainers != 1:

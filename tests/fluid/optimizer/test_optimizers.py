@@ -159,3 +159,15 @@ def test_mistakes_are_named():
         optimizer.SGD(0.1)
     with pytest.warns(UserWarning, match="ignores l2"):
         optimizer.Ftrl(0.1, l1=0.1, l2=0.2)
+
+
+def test_a_branch_chooses_the_optimizer():
+    loss, step = loss_of(weight()), layers.autoincreased_step_counter()
+
+    def descend(rate, loss):
+        optimizer.SGD(rate).minimize(loss)
+
+    layers.cond(step < 2, lambda: descend(0.5, loss), lambda: descend(0.25, loss))
+    np.testing.assert_allclose(trained(2, "w")[0], START * 0.5 * 0.75)
+    with pytest.raises(NotImplementedError, match="compute the loss outside"):
+        layers.cond(step < 2, lambda: descend(0.5, loss * 2))

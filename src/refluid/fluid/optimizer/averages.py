@@ -10,7 +10,7 @@ from refluid.fluid.framework import Program, default_main_program, in_dygraph_mo
 from refluid.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, select
 from refluid.fluid.optimizer.base import Optimizer
 from refluid.fluid.updating import state_variable, updating
-from refluid.ops import add_values, apply, apply_all
+from refluid.ops import apply, apply_all
 
 
 def need_static_mode(wrapper: object) -> None:
@@ -105,7 +105,7 @@ class ModelAverage(_StandIn, Optimizer):
 
     def _average(self, param: Any) -> Any:
         total, steps = (
-            add_values([_here(self._get_accumulator(name, param)) for name in names])
+            apply("sum", X=[_here(self._get_accumulator(name, param)) for name in names])
             for names in (self._SUMS, self._COUNTS[:2])
         )
         # Before the first step there is nothing to average, so the parameter stays.
