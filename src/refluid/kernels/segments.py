@@ -1,4 +1,4 @@
-"""Passes over the rows of a batch of sequences: adding them, repeating them, and their windows."""
+"""Passes over the rows of a batch of sequences: sums, maxima, softmax, repeats and windows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from refluid.kernels import pool, walk
+from refluid.kernels.activations import exp
 from refluid.kernels.jit import Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import need_shape, rows_of
 from refluid.kernels.simd import LANES, load, splat, store, where_greater
@@ -96,6 +97,50 @@ def _spread(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
         for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
             for column in range(0, out.shape[1], LANES):
                 store(out, row, column, load(x, i, column))
+
+
+def softmax(x: Matrix, offsets: Indices) -> OutMatrix:
+    """The softmax over each sequence of one row of numbers."""
+    out = np.empty(x.shape, np.float32)
+    _softmax(rows_of(x), offsets, out)
+    return out
+
+
+@kernel
+def _softmax(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
+    _need_offsets(offsets, len(offsets) - 1, x.shape[1])
+    need_shape(x, 1, out.shape[1])
+    for i in range(len(offsets) - 1):
+        first, end = offsets[i] - offsets[0], offsets[i + 1] - offsets[0]
+        top, mass = np.float32(-np.inf), 0.0
+        for step in range(first, end):
+            top = max(top, x[0, step])
+        for step in range(first, end, LANES):
+            store(out[:, :end], 0, step, exp(load(x[:, :end], 0, step) - top))
+        for step in range(first, end):
+            mass += out[0, step]
+        for step in range(first, end):
+            out[0, step] /= np.float32(mass)
+
+
+def softmax_backward(out: Matrix, d_out: Matrix, offsets: Indices) -> OutMatrix:
+    """The gradient of `softmax`, from its result."""
+    d_x = np.empty(out.shape, np.float32)
+    _softmax_backward(rows_of(out), rows_of(d_out), offsets, d_x)
+    return d_x
+
+
+@kernel
+def _softmax_backward(out: Matrix, d_out: Matrix, offsets: Indices, d_x: OutMatrix) -> None:
+    _need_offsets(offsets, len(offsets) - 1, out.shape[1])
+    need_shape(d_out, len(out), out.shape[1])
+    need_shape(d_x, 1, out.shape[1])
+    for i in range(len(offsets) - 1):
+        first, end, mean = offsets[i] - offsets[0], offsets[i + 1] - offsets[0], 0.0
+        for step in range(first, end):
+            mean += out[0, step] * d_out[0, step]
+        for step in range(first, end):
+            d_x[0, step] = out[0, step] * (d_out[0, step] - mean)
 
 
 def windows(x: Matrix, offsets: Indices, reach: range) -> OutMatrix:

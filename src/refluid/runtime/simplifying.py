@@ -58,6 +58,8 @@ def _shape_id(op: Op, inputs: Slots) -> object:
         return x.shape_id if x.shape_id is y.shape_id or is_bias(y, x, op.axis) else None
     if op.type == "mul" and len(weight := stored_shape(y)) == 2:
         return Product(attrs["x_num_col_dims"], weight[1])
+    if op.type == "sequence_conv" and len(weight := stored_shape(first["Filter"])) == 2:
+        return Product(1, weight[1])
     like = x if isinstance(op, Activation) else first.get(_SHAPED_LIKE.get(op.type, ""))
     return like and like.shape_id
 

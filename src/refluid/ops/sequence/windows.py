@@ -4,7 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from refluid.ops import Op, Value, fits, floats, need, optional, same_dtype, sequences, shapes_fit
+from refluid.ops import (
+    Op,
+    Value,
+    fits,
+    floats,
+    lookup,
+    need,
+    optional,
+    same_dtype,
+    sequences,
+    shapes_fit,
+)
 from refluid.ops.sequence.segments import gather, neighbours, scatter_sum, spread, uniform_level
 from refluid.values import Array, Level, Spec
 from refluid.values.lod import Indices
@@ -62,6 +73,23 @@ class sequence_conv(Op):
         rows = len(x) + (0 if padding_data is None else len(padding_data))
         d_table = scatter_sum(d_windows, index, rows)
         return d_table[: len(x)], d_filter, d_table[len(x) :]
+
+
+class sequence_conv_layer(sequence_conv):
+    """What a pass makes of `sequence_conv`, a bias and an activation, once gradients are built."""
+
+    inputs = {"X": floats, "Filter": floats, "Bias": floats}
+    differentiable = False
+    activation: str = ""
+
+    def infer(self, x: Spec, filter: Spec, bias: Spec) -> Spec:  # type: ignore[override]
+        same_dtype(filter, bias)
+        need(shapes_fit(bias.shape, filter.shape[1:]), "Bias must have one number for each filter")
+        return super().infer(x, filter, None)
+
+    def run(self, x: Array, x_spec: Spec, filter: Array, bias: Array) -> Array:  # type: ignore[override]
+        out = super().run(x, x_spec, filter, None) + bias
+        return lookup(self.activation)().run(out) if self.activation else out
 
 
 def _as_sequences(x: Spec) -> Level:

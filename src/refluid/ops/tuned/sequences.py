@@ -6,23 +6,20 @@ import numpy as np
 
 from refluid import kernels
 from refluid.ops import size, tuned_kernel
-from refluid.ops.backward import backward_of
-from refluid.ops.nn.embedding import lookup_table, lookup_table_v2
+from refluid.ops.nn.embedding import lookup_table_v2
 from refluid.ops.sequence.expand import sequence_expand
-from refluid.ops.sequence.pooling import SUMS, sequence_pool
+from refluid.ops.sequence.pooling import SUMS, sequence_pool, sequence_softmax
 from refluid.ops.sequence.rearranging import sequence_expand_as
-from refluid.ops.sequence.windows import sequence_conv
+from refluid.ops.sequence.windows import sequence_conv, sequence_conv_layer
 from refluid.ops.tuned import dense
 from refluid.ops.tuned.weights import derived
 from refluid.values import Array, Level, Spec, Tensor
 
 SMALLEST = 10_000  # numbers. Fewer take NumPy microseconds, and Numba need not load
+FEWEST_SCORES = 256  # the same for a softmax, which takes NumPy a dozen calls
 _EXACT = 1 << 24  # a float32 counts steps up to here
 # Max pooling leaves one step of each sequence a gradient. Below this share, zeros are skipped.
 _SPARSE = 1 / 8
-
-for _op in (sequence_pool, sequence_expand_as, sequence_conv, lookup_table, lookup_table_v2):
-    backward_of(_op)
 
 
 def _on_rows(kernel: Any, x: Array, level: Level) -> Array:
@@ -59,6 +56,21 @@ def _pool_maxima(
     return self.padded(top, level).reshape(out_spec.shape), winners.reshape(out_spec.shape)
 
 
+def _many_scores(self: sequence_softmax, x: Spec) -> bool:
+    return bool(x.lod) and x.shape[0] >= FEWEST_SCORES
+
+
+@tuned_kernel("sequence_softmax", when=_many_scores)
+def _softmax(self: sequence_softmax, x: Array, x_spec: Spec) -> Array:
+    return kernels.segments.softmax(x.reshape(1, -1), x_spec.lod[-1].offsets).reshape(x.shape)
+
+
+@tuned_kernel("sequence_softmax_backward", when=_many_scores)
+def _softmax_backward(self: sequence_softmax, out: Array, out_spec: Spec, d_out: Array) -> Array:
+    rows, offsets = (out.reshape(1, -1), d_out.reshape(1, -1)), out_spec.lod[-1].offsets
+    return kernels.segments.softmax_backward(*rows, offsets).reshape(out.shape)
+
+
 def _repeats_rows(self: sequence_expand, x: Spec, y: Spec) -> bool:
     return x.dtype == "float32" and not x.lod and bool(y.lod) and _large(self.counts(y).total, x)
 
@@ -78,21 +90,34 @@ def _expand_as_backward(self: sequence_expand_as, y_spec: Spec, d_out: Array) ->
     return _on_rows(kernels.segments.sums, d_out, y_spec.lod[-1])
 
 
-def _convolves(self: sequence_conv, x: Spec, filter: Spec, padding_data: Spec | None) -> bool:
-    return bool(x.lod) and not padding_data and x.shape[0] * size(filter.shape) >= dense.SMALLEST
+def _large_conv(self: sequence_conv, x: Spec, filter: Spec) -> bool:
+    large = x.shape[0] * size(filter.shape) >= dense.SMALLEST
+    return large and bool(x.lod) and not self.paddingTrainable
+
+
+def _unpadded_conv(self: sequence_conv, x: Spec, filter: Spec, padding_data: Spec | None) -> bool:
+    return not padding_data and _large_conv(self, x, filter)
 
 
 def _packed(filter: Array) -> "kernels.matmul.Packed":
     return kernels.matmul.pack(filter)
 
 
-@tuned_kernel("sequence_conv", when=_convolves)
+@tuned_kernel("sequence_conv", when=_large_conv)
 def _conv(self: sequence_conv, x: Array, x_spec: Spec, filter_tensor: Tensor) -> Array:
     windows = kernels.segments.windows(x, x_spec.lod[-1].offsets, self.reach)
     return kernels.matmul.matmul(windows, derived(filter_tensor, _packed))
 
 
-@tuned_kernel("sequence_conv_backward", when=_convolves)
+@tuned_kernel("sequence_conv_layer", when=_large_conv)
+def _conv_layer(
+    self: sequence_conv_layer, x: Array, x_spec: Spec, filter_tensor: Tensor, bias: Array
+) -> Array:
+    windows = kernels.segments.windows(x, x_spec.lod[-1].offsets, self.reach)
+    return kernels.matmul.matmul(windows, derived(filter_tensor, _packed), bias, self.activation)
+
+
+@tuned_kernel("sequence_conv_backward", when=_unpadded_conv)
 def _conv_backward(
     self: sequence_conv, x: Array, x_spec: Spec, filter: Array, d_out: Array
 ) -> tuple[Any, Any]:
