@@ -41,7 +41,7 @@ def _variables(*parameters: Any) -> list[Any]:
 class Distribution:
     """The base class. A method that a distribution lacks raises NotImplementedError."""
 
-    def sample(self, shape: Sequence[int], seed: int = 0) -> Variable:
+    def sample(self, shape: Sequence[int] = (), seed: int = 0) -> Variable:
         """Draw values, in `shape` followed by the parameters' shape."""
         raise self._lacks("sample")
 
@@ -82,7 +82,7 @@ class Uniform(Distribution):
         self._is_scalar = np.isscalar(low) and np.isscalar(high)
         self.low, self.high = _variables(low, high)
 
-    def sample(self, shape: Sequence[int], seed: int = 0) -> Variable:
+    def sample(self, shape: Sequence[int], seed: int = 0) -> Variable:  # type: ignore[override]
         """Draw values, in `shape` followed by the parameters' shape unless they are numbers."""
         noise = partial(uniform_random, dtype=self.low.dtype, min=0.0, seed=seed)
         drawn = _draw(noise, shape, self.low, self.high - self.low)
@@ -105,7 +105,7 @@ class Normal(Distribution):
         self._is_scalar = np.isscalar(loc) and np.isscalar(scale)
         self.loc, self.scale = _variables(loc, scale)
 
-    def sample(self, shape: Sequence[int], seed: int = 0) -> Variable:
+    def sample(self, shape: Sequence[int], seed: int = 0) -> Variable:  # type: ignore[override]
         """Draw values, in `shape` followed by the parameters' shape unless they are numbers."""
         noise = partial(gaussian_random, dtype=self.loc.dtype, seed=seed)
         drawn = _draw(noise, shape, self.loc, self.scale)

@@ -41,9 +41,14 @@ class expand(Op):
         return [n for pair in zip(self.expand_times, shape) for n in pair]
 
     def run(self, x: Array, out_spec: Spec) -> Array:
-        out = np.empty_like(x, shape=self.tiles(x.shape), order="C")
-        out[...] = x.reshape([n for size in x.shape for n in (1, size)])
-        return out.reshape(out_spec.shape)
+        out = np.empty_like(x, shape=out_spec.shape, order="C")
+        self.fill(out, x)
+        return out
+
+    def fill(self, out: Array, x: Array) -> None:
+        out.reshape(self.tiles(x.shape))[...] = x.reshape(
+            [n for size in x.shape for n in (1, size)]
+        )
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
         # One axis at a time, outermost first: each sum then runs over long contiguous rows.
