@@ -36,6 +36,8 @@ def test_a_limit_holds_inside_its_block_only(monkeypatch):
     monkeypatch.setattr(pool, "_configured", lambda: 4)
     with pool.limited(2):
         assert (pool.shares(100 * pool.GRAIN), pool.shares(pool.GRAIN)) == (2, 1)
+        pool.set_limit(3)
+        assert pool.threads() == 3
     assert pool.threads() == 4
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from refluid.kernels import (  # noqa: F401
         convolution,
         crf,
+        fused,
         gelu,
         gru,
         lstm,

@@ -38,6 +38,11 @@ def threads() -> int:
     return min(_configured(), _limit.get() or _configured())
 
 
+def set_limit(count: int) -> None:
+    """From now on, let the kernels that this thread calls use at most `count` threads."""
+    _limit.set(max(count, 1))
+
+
 @contextmanager
 def limited(count: int | None) -> Iterator[None]:
     """Let the kernels called inside use at most `count` threads. None sets no limit."""

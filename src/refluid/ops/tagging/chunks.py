@@ -41,7 +41,7 @@ class chunk_eval(Op):
             self.chunks(tokens.tags(x, outside), tokens.level) for x in (inference, label)
         )
         correct = (found[0] > 0) & (found == true).all(0)
-        counts = [np.count_nonzero(marks) for marks in (found[0], true[0], correct)]
+        counts = [int(np.count_nonzero(marks)) for marks in (found[0], true[0], correct)]
         precision, recall = counts[2] / max(counts[0], 1), counts[2] / max(counts[1], 1)
         f1 = 2 * precision * recall / (precision + recall) if counts[2] else 0
         ratios = (np.array([ratio], np.float32) for ratio in (precision, recall, f1))

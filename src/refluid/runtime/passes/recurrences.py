@@ -42,10 +42,8 @@ def _side(name: str) -> Any:
 def fuse_both_directions(concat: Any, x: Any, left: Any, right: Any, **weights: Any) -> Any:
     pairs = {slot: (weights[f"left_{slot}"], weights[f"right_{slot}"]) for slot in _WEIGHTS}
     both = {"backwards": left.backwards + right.backwards}
-    alike = left.attrs | both == right.attrs | both and all(
-        bool(a) == bool(b) for a, b in pairs.values()
-    )
-    if concat.axis in (1, -1) and alike:
+    same_slots = all(bool(a) == bool(b) for a, b in pairs.values())
+    if concat.axis in (1, -1) and same_slots and left.attrs | both == right.attrs | both:
         joined = {slot: a + b or None for slot, (a, b) in pairs.items()}
         return apply(left.type, X=x, **joined, **left.attrs | both)
 
