@@ -59,6 +59,14 @@ def predict_zero_copy(predictor, ids=IDS, lod=LOD):
     return predictor.get_output_tensor(predictor.get_output_names()[0]).copy_to_cpu()
 
 
+def save_table_imperatively(tagger, folder):
+    table = tagger.state()["table"]
+    with fluid.dygraph.guard():
+        weight = fluid.dygraph.Linear(*table.shape).weight
+        weight.set_value(table)
+        fluid.save_dygraph({"table": weight}, folder / "layer")
+
+
 # name: (save, load), each a function of a Tagger and a folder
 CHECKPOINTS = {
     "separate": (
@@ -75,6 +83,10 @@ CHECKPOINTS = {
     ),
 }
 WAYS_TO_SAVE = CHECKPOINTS | {
+    "state dictionary": (
+        save_table_imperatively,
+        lambda t, folder: fluid.set_program_state(t.main, fluid.load_dygraph(folder / "layer")[0]),
+    ),
     "inference model": (
         Tagger.export,
         lambda t, folder: fluid.io.load_inference_model(folder, t.executor),

@@ -75,3 +75,12 @@ def test_version():
 @pytest.mark.parametrize("name", [c.callback.__name__ for c in app.registered_commands])
 def test_each_commands_help_has_an_example(name):
     assert "Example" in CliRunner().invoke(app, [name, "--help"]).output
+
+
+def test_only_a_virtual_environment_can_be_activated(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    monkeypatch.setattr("sysconfig.get_path", lambda name: tmp_path)
+    result = CliRunner().invoke(app, ["activate"])
+    assert result.exit_code == 1 and "python -m venv" in result.output
+    assert not list(tmp_path.iterdir())

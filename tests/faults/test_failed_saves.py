@@ -12,7 +12,7 @@ from saved_models import WAYS_TO_SAVE, Tagger
 
 from refluid import fluid
 
-FILE_CALLS = {"chmod", "flush", "fsync", "mkdir", "open", "rename", "replace", "rmdir", "write"}
+FILE_CALLS = {"chmod", "flush", "mkdir", "open", "rename", "replace", "rmdir", "write"}
 
 
 def generation(tagger, load, folder):
@@ -55,7 +55,8 @@ def count_file_calls(save, fatal=-1):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
-def test_a_kill_at_any_moment(way, tmp_path):
+def test_a_kill_at_any_moment(way, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda file: None)  # slow, and only a power cut needs it
     (save, load), tagger = WAYS_TO_SAVE[way], Tagger()
     (tmp_path / "notes").write_text("mine")
     outcomes = []

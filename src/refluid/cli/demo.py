@@ -17,7 +17,7 @@ from refluid import fluid
 from refluid.fluid import layers
 
 EXAMPLE = "thisfunctionreturnsasequenceofcharacterswithoutspaces"
-EPOCHS, BATCH_SIZE, WIDTH = 5, 32, 96
+EPOCHS, BATCH_SIZE, WIDTH = 5, 32, 64
 UNKNOWN = 128  # a character's id is its ASCII code, or else this
 BEGIN, INSIDE, END, SINGLE = TAGS = range(4)  # a character's place in its word
 
