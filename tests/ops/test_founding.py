@@ -140,6 +140,18 @@ CASES = [
         functor_list="relu,elementwise_add",
         expect=lambda x, y: np.maximum(x + y, 0),
     ),
+    Case(FUSED, X=randn(5, 90, 37), Y=randn(37), scale=0.5, functor_list=each(*PAIRS)),
+    Case(
+        FUSED, X=randn(2800, 201), Y=each(randn(2800, 201), randn(1, 201)), functor_list=PAIRS[-1]
+    ),
+    Case("expand", X=randn(51, 1, 257), expand_times=[1, 21, 2]),
+    Case(
+        "elementwise_activation",
+        X=randn(2, 1),
+        Y=randn(3),
+        functor_list=["tanh", "elementwise_mul"],
+        expect=lambda x, y: np.tanh(x * y),
+    ),
     Case(FUSED, X=randn(3), Y=randn(3), functor_list=["elementwise_add", "exp"], raises="'exp'"),
     Case(FUSED, X=randn(3), Y=randn(3), functor_list=["relu", "tanh"], raises="must have one of"),
     Case(FUSED, X=randn(2, 3), Y=randn(2), functor_list=PAIRS[0], raises="do not broadcast"),

@@ -1,5 +1,6 @@
 """An elementwise operator and an activation in one."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,14 +50,18 @@ class fused_elemwise_activation(Op):
         return self.functor_list
 
     @property
+    def keeps(self) -> bool:
+        return self.save_intermediate_out or not self.recomputation
+
+    @cached_property
     def unary_last(self) -> bool:
         return self.functors[0] in UNARY
 
-    @property
+    @cached_property
     def unary(self) -> Any:
         return lookup(self.functors[not self.unary_last])({"scale": self.scale})
 
-    @property
+    @cached_property
     def binary(self) -> Any:
         return lookup(self.functors[self.unary_last])({"axis": self.axis})
 
@@ -81,7 +86,7 @@ class fused_elemwise_activation(Op):
         else:
             inner = self.unary.run(y)
             out = self.binary.run(x, inner)
-        return out, inner if self.save_intermediate_out or not self.recomputation else None
+        return out, inner if self.keeps else None
 
     def backward(
         self, x: Array, y: Array, out: Array, intermediate_out: Array | None, d_out: Array
@@ -124,6 +129,19 @@ class fused_elemwise_activation(Op):
             return through_binary(x, y), through_binary(y, x)
         inner = apply(unary.type, X=y, **unary.attrs)
         return through_binary(x, inner), through_unary(inner, through_binary(y, x))
+
+
+class elementwise_activation(fused_elemwise_activation):
+    """What a pass makes of an elementwise operator and an activation. Either operand may spread."""
+
+    outputs = {"Out": floats}
+    views = differentiable = False
+
+    def infer(self, x: Spec, y: Spec) -> Spec:  # type: ignore[override]
+        return self.binary.infer(x, y)
+
+    def run(self, x: Array, y: Array) -> Array:  # type: ignore[override]
+        return self.unary.run(self.binary.run(x, y))
 
 
 class fused_elemwise_activation_grad(backward_of(fused_elemwise_activation)):  # type: ignore[misc]

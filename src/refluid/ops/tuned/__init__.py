@@ -1,5 +1,23 @@
 """Bindings of tuned kernels to the operators that they speed up."""
 
-from refluid.ops.tuned import dense, math, network, optimizers, recurrences, sequences, tagging
+from refluid.ops.tuned import (
+    dense,
+    elementwise,
+    math,
+    network,
+    optimizers,
+    recurrences,
+    sequences,
+    tagging,
+)
 
-__all__ = ["dense", "math", "network", "optimizers", "recurrences", "sequences", "tagging"]
+__all__ = [
+    "dense",
+    "elementwise",
+    "math",
+    "network",
+    "optimizers",
+    "recurrences",
+    "sequences",
+    "tagging",
+]

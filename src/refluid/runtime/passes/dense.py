@@ -1,4 +1,4 @@
-"""Fusing a fully connected layer into one `fc`."""
+"""Fusing a product with its bias, and an activation with what comes before it."""
 
 from typing import Any
 
@@ -20,3 +20,12 @@ def fuse_activation(act: Any, fc: Any, x: Symbol, w: Symbol, b: Symbol | None) -
     if fc.activation_type:
         return None
     return apply("fc", Input=x, W=w, Bias=b, **fc.attrs | {"activation_type": act.type})
+
+
+_BINARY = match("elementwise_add elementwise_mul", "binary", X="x", Y="y")
+
+
+@rewrite(match("relu tanh sigmoid", "act", X=_BINARY))
+def fuse_elementwise(act: Any, binary: Any, x: Symbol, y: Symbol) -> Symbol:
+    functors = [act.type, binary.type]
+    return apply("elementwise_activation", X=x, Y=y, functor_list=functors, axis=binary.axis)

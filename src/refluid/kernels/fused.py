@@ -1,0 +1,103 @@
+"""A sum or product of two matrices and an activation, and their gradients, each in one pass."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from refluid.kernels import pool
+from refluid.kernels.activations import CODES, activated, slope
+from refluid.kernels.jit import Matrix, OutMatrix, kernel
+from refluid.kernels.simd import LANES, load, store
+
+COST = 16  # multiply-adds that take as long as one element
+
+
+class Formula(NamedTuple):
+    """`f(x op y)` if `unary_last`, else `x op f(y)`, where f is `scale` times an activation."""
+
+    product: bool
+    unary_last: bool
+    activation: str
+    scale: float
+
+    @property
+    def arguments(self) -> tuple[bool, bool, int, float]:
+        return self.product, self.unary_last, CODES[self.activation], self.scale
+
+
+def forward(formula: Formula, x: Matrix, y: Matrix) -> OutMatrix:
+    """y is as large as x, or one row that goes with each of x's. All rows are contiguous."""
+    out = np.empty(x.shape, np.float32)
+    pool.run([partial(_forward, *formula.arguments, x[s], part, out[s]) for s, part in _cut(x, y)])
+    return out
+
+
+def backward(
+    formula: Formula, x: Matrix, y: Matrix, out: Matrix, d_out: Matrix
+) -> tuple[OutMatrix, OutMatrix]:
+    """The gradients of x and y."""
+    if not x.shape == out.shape == d_out.shape:
+        raise ValueError("the shapes do not fit")
+    shares, whole = _cut(x, y), len(y) == len(x)
+    d_x = np.empty(x.shape, np.float32)
+    d_y = np.zeros((len(y) if whole else len(shares), y.shape[1]), np.float32)
+    task = partial(_backward, *formula.arguments)
+    pool.run(
+        [
+            partial(
+                task, x[s], part, out[s], d_out[s], d_x[s], d_y[s if whole else slice(i, i + 1)]
+            )
+            for i, (s, part) in enumerate(shares)
+        ]
+    )
+    return d_x, d_y if whole else d_y.sum(0, keepdims=True)
+
+
+def _cut(x: Matrix, y: Matrix) -> list[tuple[slice, Matrix]]:
+    """Each thread's rows of x, and of y."""
+    if y.shape not in (x.shape, (1, x.shape[1])):
+        raise ValueError("the shapes do not fit")
+    spans = pool.spans(len(x), pool.shares(x.size * COST))
+    return [(span, y[span] if len(y) == len(x) else y) for span in spans]
+
+
+@kernel
+def _forward(
+    product: bool, unary_last: bool, code: int, scale: float, x: Matrix, y: Matrix, out: OutMatrix
+) -> None:
+    for row in range(len(x)):
+        y_row = min(row, len(y) - 1)
+        for column in range(0, x.shape[1], LANES):
+            a, b = load(x, row, column), load(y, y_row, column)
+            if not unary_last:
+                b = activated(code, b) * scale
+            value = a * b if product else a + b
+            store(out, row, column, activated(code, value) * scale if unary_last else value)
+
+
+@kernel
+def _backward(
+    product: bool,
+    unary_last: bool,
+    code: int,
+    scale: float,
+    x: Matrix,
+    y: Matrix,
+    out: Matrix,
+    d_out: Matrix,
+    d_x: OutMatrix,
+    d_y: OutMatrix,
+) -> None:
+    for row in range(len(x)):
+        y_row = min(row, len(y) - 1)
+        for column in range(0, x.shape[1], LANES):
+            b, to_x = load(y, y_row, column), load(d_out, row, column)
+            if unary_last:
+                to_x = to_x * slope(code, load(out, row, column)) * scale
+            to_y = to_x * load(x, row, column) if product else to_x
+            if not unary_last:
+                b = activated(code, b) * scale
+                to_y = to_y * slope(code, b) * scale
+            store(d_x, row, column, to_x * b if product else to_x)
+            store(d_y, y_row, column, load(d_y, y_row, column) + to_y)
