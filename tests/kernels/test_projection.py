@@ -16,6 +16,7 @@ def test_kept_rows_have_the_bits_of_computed_ones_whoever_asks(room, randn, monk
     with ThreadPoolExecutor(3) as threads:
         for ids, gates in zip(batches, threads.map(embedded.of, batches)):
             np.testing.assert_array_equal(gates, plain.of(table[ids]))
+    embedded.of(np.arange(50))
     assert embedded.count == min(room, 50)
 
 

@@ -57,7 +57,8 @@ class Embedded:
 
     def _keep(self, ids: Indices, rows: Matrix) -> None:
         ids, firsts = np.unique(ids, return_index=True)
-        start = self.count
+        missing = self.places[ids] < 0  # another thread may have kept some meanwhile
+        ids, firsts, start = ids[missing], firsts[missing], self.count
         self.count = end = min(start + len(ids), len(self.rows))
         self.rows[start:end] = rows[firsts[: end - start]]
         self.places[ids[: end - start]] = np.arange(start, end)  # last, as other threads read it
