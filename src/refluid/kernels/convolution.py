@@ -20,12 +20,11 @@ from refluid.kernels.jit import (
     Matrix,
     OutCube,
     OutMatrix,
-    allocating,
     helper,
     inlined,
     kernel,
 )
-from refluid.kernels.matmul import even_step
+from refluid.kernels.matmul import even_step, room_for
 from refluid.kernels.simd import LANES, load, splat, store
 from refluid.kernels.taps import DOT_ROWS, DOT_TAPS, PANELS, add_dots, weighted_sums
 from refluid.kernels.tile import ROWS, window
@@ -245,14 +244,6 @@ def _sum_taps(
             row += rows
 
 
-@allocating
-def _planes(count: int, length: int) -> OutMatrix:
-    """Zeros, starting on a vector's boundary."""
-    room = np.zeros(count * length + LANES, np.float32)
-    first = -np.int64(room.ctypes.data) // 4 % LANES
-    return room[first : first + count * length].reshape(count, length)
-
-
 @kernel
 def _correlate(
     source: Images,
@@ -268,7 +259,8 @@ def _correlate(
 ) -> None:
     """The result from the image, or the image's gradient from the result's."""
     rows = weights.shape[1]
-    planes, sums = _planes(len(source_phases) * channels, length), _planes(rows, length)
+    planes, sums = room_for(len(source_phases) * channels, length), room_for(rows, length)
+    planes[:] = 0
     for first in range(0, len(source), grid[3]):
         some = slice(first, first + grid[3])
         for g in range(len(weights)):
@@ -309,7 +301,8 @@ def _match(
 ) -> None:
     """Add the filter's gradient to `sums`."""
     channels, rows = image.shape[1] // len(sums), sums.shape[1]
-    planes, slopes = _planes(len(image_phases) * channels, length), _planes(rows, length)
+    planes, slopes = room_for(len(image_phases) * channels, length), room_for(rows, length)
+    planes[:], slopes[:] = 0, 0
     for first in range(0, len(image), grid[3]):
         some = slice(first, first + grid[3])
         for g in range(len(sums)):

@@ -157,7 +157,7 @@ class conv2d_transpose(conv2d):
             need(axis.size > 0 and least > 0, f"the padding leaves a result of size {least}")
             way[i] = axis._replace(size=given[i] if given else least)
             need(
-                way[i].stops == axis.size,
+                least <= way[i].size < least + axis.stride,
                 f"output_size has {way[i].size}, "
                 f"but must be from {least} to {least + axis.stride - 1}",
             )

@@ -58,10 +58,9 @@ class Spans(NamedTuple):
 
 
 def _reduce(operation: np.ufunc, x: Array, boxes: Sequence[Spans], neutral: float) -> Array:
+    if all(spans.lengths.tolist() == [spans.size] for spans in boxes):
+        return operation.reduce(x, tuple(range(2, x.ndim)), keepdims=True, initial=neutral)
     for axis, spans in enumerate(boxes, 2):
-        if spans.lengths.tolist() == [spans.size]:
-            x = operation.reduce(x, axis, keepdims=True, initial=neutral)
-            continue
         total = spans.member(x, axis, 0, neutral)
         for offset in range(1, spans.lengths.max()):
             operation(total, spans.member(x, axis, offset, neutral), out=total)

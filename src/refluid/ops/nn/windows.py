@@ -54,7 +54,7 @@ class Slide(NamedTuple):
 
     @property
     def padded(self) -> int:
-        return self.before + self.size + self.after
+        return max(self.before + self.size + self.after, self.reach)
 
     @property
     def stops(self) -> int:
@@ -93,11 +93,12 @@ def slides(
 
 
 def stops(way: Sequence[Slide]) -> Shape:
-    """The sizes of the result, refused if the window is larger than the padded image."""
+    """The sizes of the result. A window may be larger than the image by less than a stride."""
     for axis in way:
+        room = axis.before + axis.size + axis.after
         need(
-            axis.size < 0 or axis.stops > 0,
-            f"a window of {axis.reach} does not fit in an image of {axis.padded} with its padding; "
+            axis.size < 0 or axis.reach - room < axis.stride,
+            f"a window of {axis.reach} does not fit in an image of {room} with its padding; "
             "use a larger image, more padding or a smaller window",
         )
     return tuple(axis.stops for axis in way)
@@ -122,7 +123,7 @@ def _patch_view(padded: Array, way: Sequence[Slide]) -> Array:
 
 def patches(x: Array, way: Sequence[Slide]) -> Array:
     """What the window sees, as a view [batch, channel, *place in the window, *stop]."""
-    if any(axis.before or axis.after for axis in way):
+    if any(axis.padded > axis.size for axis in way):
         inner, x = x, np.zeros_like(x, shape=(*x.shape[:2], *(a.padded for a in way)), order="C")
         x[_interior(way)] = inner  # type: ignore[index]
     return _patch_view(x, way)

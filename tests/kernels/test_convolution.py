@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from refluid.kernels.convolution import DirectProducts
+from refluid.ops.nn.convolution import PatchProducts
+from refluid.ops.nn.windows import Slide
+
+AXES = st.builds(
+    Slide,
+    size=st.integers(1, 40),
+    kernel=st.integers(1, 4),
+    stride=st.integers(1, 3),
+    dilation=st.integers(1, 3),
+    before=st.integers(0, 4),
+    after=st.integers(0, 4),
+)
+
+
+def check(randn, way, batch, groups, channels, filters, flipped=False):
+    plain, direct = PatchProducts(way, groups), DirectProducts(way, groups)
+    image = randn(batch, groups * channels, *(axis.size for axis in way))
+    weights, bias = randn(groups * filters, channels, *plain.kernel), randn(groups * filters)
+    result = randn(batch, groups * filters, *plain.stops)
+    if flipped:
+        image, weights, result = (np.asfortranarray(each) for each in (image, weights, result))
+    for name, operands in {
+        "result": (image, weights, bias),
+        "image": (result, weights),
+        "filter": (image, result),
+    }.items():
+        want = getattr(plain, name)(*operands)
+        got = getattr(direct, name)(*operands)
+        np.testing.assert_allclose(got, want, atol=1e-5 * abs(want).max(), err_msg=name)
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(AXES, min_size=2, max_size=2),
+    st.integers(1, 7),
+    st.integers(1, 3),
+    st.integers(1, 7),
+    st.integers(1, 8),
+    st.booleans(),
+)
+def test_any_geometry_matches_the_specification(
+    randn, threads, way, batch, groups, channels, filters, flipped
+):
+    assume(all(axis.reach < axis.before + axis.size + axis.after + axis.stride for axis in way))
+    check(randn, way, batch, groups, channels, filters, flipped)
+
+
+@pytest.mark.parametrize(("size", "batch"), [(3, 151), (70, 2)], ids=["many small", "few large"])
+def test_images_that_take_several_rounds(randn, threads, size, batch):
+    check(randn, [Slide(size, 3, 1, 1, 1, 1)] * 2, batch, 1, 5, 13)
+
+
+def test_shapes_that_do_not_fit_are_refused(randn):
+    products = DirectProducts([Slide(5, 3, 1, 1, 0, 0)] * 2, 1)
+    with pytest.raises(ValueError, match="do not give"):
+        products.result(randn(1, 2, 5, 4), randn(3, 2, 3, 3))
