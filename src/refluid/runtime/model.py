@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from refluid.formats.folder import Snapshot, load_files
+from refluid.formats.folder import Snapshot, StrPath, load_files
+from refluid.formats.layout import find_combined, find_program
 from refluid.formats.limits import MAX_PROGRAM_BYTES
 from refluid.formats.program import parse_program
 from refluid.formats.variables import read_combined, read_variables, stored_variables
@@ -21,6 +22,13 @@ class SavedModel:
 
     program: ProgramDesc
     parameters: dict[str, Tensor]
+
+    @classmethod
+    def find(cls, path: StrPath) -> "SavedModel":
+        """From a model's folder, its program file, or the prefix of its `.pdmodel`."""
+        file = find_program(path)
+        stored = stored_variables(read_unverified(file))
+        return cls.from_files(file, find_combined(file, [var.name for var in stored]))
 
     @classmethod
     def from_files(cls, program_file: Path, params_file: Path | None) -> "SavedModel":
@@ -66,9 +74,19 @@ def store(tensors: Mapping[str, Tensor], scope: Scope) -> None:
         (scope.find_var(name) or scope.var(name)).write(tensor)
 
 
-def _read_program(file: IO[bytes], source: str) -> ProgramDesc:
+def read_unverified(program_file: Path) -> ProgramDesc:
+    """A program to look at. It may have operators that cannot be run, or must not be."""
+    with Snapshot().open(program_file.parent, program_file.name) as file:
+        return _parse(file, str(program_file))
+
+
+def _parse(file: IO[bytes], source: str) -> ProgramDesc:
     size = file.seek(0, io.SEEK_END)  # `read` would allocate all that it is asked for
     file.seek(0)
-    program = parse_program(file.read(min(size, MAX_PROGRAM_BYTES + 1)), source)
+    return parse_program(file.read(min(size, MAX_PROGRAM_BYTES + 1)), source)
+
+
+def _read_program(file: IO[bytes], source: str) -> ProgramDesc:
+    program = _parse(file, source)
     verify_model(program, source)
     return program
