@@ -57,6 +57,9 @@ class Call:
         self.sources = [i for i, slot in enumerate(self.reads) if slot in op.sources]
         self.results = [i for i, slot in enumerate(self.writes) if slot in op.results]
 
+        kind: Any = type(op)
+        self.kept = slots_kept(kind)
+
         end = FIRST_PLACE + WIDTH * (len(self.reads) + len(self.writes))
         places = list(range(FIRST_PLACE, end, WIDTH))
         self.places, self.output_places = places, places[len(self.reads) :]
@@ -100,7 +103,7 @@ class Entry:
     _clock = itertools.count()
 
     def __init__(self, op: Op, call: Call, values: list[Eager], made: list[Tensor | None]) -> None:
-        kept = slots_kept(type(op))
+        kept = call.kept
         self.op, self.call, self.time = op, call, next(self._clock)
         self.inputs = [(_saved(v.tensor, s in kept), v.mark) for s, v in zip(call.reads, values)]
         self.outputs = [_saved(tensor, slot in kept) for slot, tensor in zip(call.writes, made)]

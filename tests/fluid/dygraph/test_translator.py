@@ -141,6 +141,11 @@ def helpers(x):
     return dygraph.no_grad(one_sided)(shifted(x, by=2))
 
 
+def numbers_of_two_kinds(x):
+    size = len(x) if layers.mean(x) > 0 else len(x) / 4
+    return x * size
+
+
 def builtins(x):
     count = max(1, min(int(layers.reduce_sum(x)), 3))
     for left, right in zip(x, reversed(x)):
@@ -203,6 +208,7 @@ def translator():
         growing,
         containers,
         helpers,
+        numbers_of_two_kinds,
         builtins,
         needs_its_sizes,
     ],
@@ -296,7 +302,7 @@ def test_rewritten_code_is_plain_python_on_python_values(translator):
 def test_what_cannot_be_translated_is_an_error_at_its_line(translator):
     def mixed(x):
         if layers.mean(x) > 0:
-            mode = "up"
+            x, mode = -x, "up"
         else:
             mode = "down"
         return x * len(mode)

@@ -49,7 +49,7 @@ class DatasetBase:
         """The files to read. Those that end in `.gz` are unpacked."""
         if isinstance(filelist, str | os.PathLike):
             raise TypeError(f"set_filelist takes a list of paths: pass [{filelist!r}]")
-        self.filelist = list(map(os.fspath, filelist))
+        self.filelist = [os.fspath(path) for path in filelist]
 
     def set_pipe_command(self, pipe_command: str) -> None:
         """A shell command that gets each file on its standard input, and writes slot lines."""

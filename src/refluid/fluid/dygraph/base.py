@@ -64,16 +64,17 @@ enable_imperative, disable_imperative = enable_dygraph, disable_dygraph
 
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
     """Record no operators: inside a `with no_grad():` block, or in a function that it decorates."""
-    return _not_recording() if func is None else _not_recording()(func)
+    context = _switch_tracer_mode_guard_(is_train=False)
+    return context if func is None else context(func)
 
 
 @contextmanager
-def _not_recording() -> Iterator[None]:
+def _switch_tracer_mode_guard_(is_train: bool = True) -> Iterator[None]:
     tracer = tracing.process_tracer()
     if not isinstance(tracer, EagerTracer):
         yield
         return
-    recording, tracer.recording = tracer.recording, False
+    recording, tracer.recording = tracer.recording, is_train
     try:
         yield
     finally:

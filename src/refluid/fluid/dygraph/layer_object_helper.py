@@ -15,7 +15,7 @@ class LayerObjectHelper(LayerHelper):
     def _given(self, **arguments: Any) -> LayerHelper:
         return LayerHelper(self.layer_type, name=self.name, **arguments)
 
-    def append_op(  # type: ignore[override]
+    def append_op(
         self,
         type: str | None = None,
         inputs: Any = None,
@@ -46,6 +46,6 @@ class LayerObjectHelper(LayerHelper):
         """Apply the operator that `act` names, if any."""
         return input_var if act is None else self._given(act=act).append_activation(input_var)
 
-    def is_instance(self, param: Any, cls: type) -> None:  # type: ignore[override]
+    def is_instance(self, param: Any, cls: type) -> None:
         """Refuse an argument that is not of a class."""
         self._given(argument=param).is_instance("argument", cls)

@@ -8,10 +8,11 @@ from refluid.fluid.dygraph.base import to_variable
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.framework import ParamBase, VarBase
 from refluid.formats.folder import StrPath
-from refluid.ir import OpDesc
+from refluid.ir import OpDesc, VarType
 from refluid.ops import REGISTRY, lookup
 from refluid.ops.tracing import current_tracer
 from refluid.runtime.model import SavedModel
+from refluid.values import TensorArray
 
 _SUFFIX = "@LOADED"
 
@@ -67,8 +68,9 @@ class StaticModelRunner(Layer):
 
     def _run_block(self, index: int, values: dict[str, VarBase]) -> None:
         block = self._model.program.blocks[index]
-        for name in block.vars if index else ():
-            values.pop(name, None)
+        for name, var in block.vars.items():
+            if var.kind == VarType.LOD_TENSOR_ARRAY:
+                values[name] = VarBase.holding(TensorArray().tensor(), name)
         for op in block.ops:
             if op.sub_block is None:
                 if op.type not in ("feed", "fetch"):

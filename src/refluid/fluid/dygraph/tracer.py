@@ -19,6 +19,10 @@ class Tracer(EagerTracer):
     def _train_mode(self) -> bool:
         return self.recording
 
+    @_train_mode.setter
+    def _train_mode(self, training: bool) -> None:
+        self.recording = training
+
     def train_mode(self) -> None:
         """Record operators."""
         self.recording = True

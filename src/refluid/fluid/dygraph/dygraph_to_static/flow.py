@@ -1,7 +1,7 @@
 """What rewritten branches and loops call. With Python values, each does what Python would."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from types import CellType
 from typing import Any
 
@@ -165,7 +165,7 @@ def iterate(sequence: Any, going: Thunk, body: Callable[[Any], None], state: Sta
         return
     guarded = 0
     for item in sequence:
-        branch(going(), lambda item=item: body(item), lambda: None, state)  # type: ignore[misc]
+        branch(going(), partial(body, item), lambda: None, state)
         if (still := going()) is False:
             return
         if (guarded := guarded + isinstance(still, Variable)) > _MAX_UNROLLED:
@@ -175,8 +175,23 @@ def iterate(sequence: Any, going: Thunk, body: Callable[[Any], None], state: Sta
 
 
 def _choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
-    def built(condition: Any, function: Thunk) -> Any:
-        with ConditionalBlock([condition], is_scalar_condition=True).block() as body:
+    fork = _Fork(test)
+    return fork.merged(fork.run(True, then), fork.run(False, otherwise))
+
+
+class _Fork:
+    """The two sides of a condition. What one side computes has no value if the other is taken."""
+
+    def __init__(self, test: Any) -> None:
+        holds = truth(test)
+        self._conditions, self._mask = (
+            (layers.logical_not(holds), holds),
+            layers.cast(holds, "int32"),
+        )
+
+    def run(self, side: int, function: Thunk) -> Any:
+        """Build a function's operators on one side, and make its results visible outside."""
+        with ConditionalBlock([self._conditions[side]], is_scalar_condition=True).block() as body:
 
             def outside(value: Any) -> Any:
                 is_local = isinstance(value, Variable) and value.block is body
@@ -184,48 +199,48 @@ def _choose(test: Any, then: Thunk, otherwise: Thunk) -> Any:
 
             return mapped(outside, function())
 
-    holds = truth(test)
-    true, false = built(holds, then), built(layers.logical_not(holds), otherwise)
-    return _merged(layers.cast(holds, "int32"), true, false)
+    def merged(self, true: Any, false: Any) -> Any:
+        """Where one branch gives nothing, the value is zeros that the program should not read."""
+        if true is false:
+            return true
+        absent = [value is UNSET or value is None for value in (true, false)]
+        if all(absent):
+            return None
+        given = false if absent[0] else true
+        if any(absent):
+            if not any(isinstance(leaf, Variable) for leaf in leaves(given)):
+                return given if true is UNSET or false is UNSET else UNSET
+            blank = mapped(_blank, given)
+            true, false = (blank, given) if absent[0] else (given, blank)
+        if isinstance(true, dict) and isinstance(false, dict) and true.keys() == false.keys():
+            return {key: self.merged(true[key], false[key]) for key in true}
+        if isinstance(true, list | tuple) and isinstance(false, list | tuple):
+            parts = [self.merged(*pair) for pair in zip(true, false)]
+            fits = len(true) == len(false) and not any(part is UNSET for part in parts)
+            return getattr(true, "_make", type(true))(parts) if fits else UNSET
+        if not isinstance(true, _DATA) or not isinstance(false, _DATA):
+            return true if isinstance(true, str) and true == false else UNSET
+        if isinstance(true, NUMBERS) and isinstance(false, NUMBERS) and true == false:
+            return true
+        return self._selected(true, false)
 
-
-def _merged(mask: Any, true: Any, false: Any) -> Any:
-    """Where one branch gives nothing, the value is zeros that the program should not read."""
-    if true is false:
-        return true
-    absent = [value is UNSET or value is None for value in (true, false)]
-    if all(absent):
-        return None
-    given = false if absent[0] else true
-    if any(absent):
-        if not any(isinstance(leaf, Variable) for leaf in leaves(given)):
-            return given if true is UNSET or false is UNSET else UNSET
-        blank = mapped(_blank, given)
-        true, false = (blank, given) if absent[0] else (given, blank)
-    if isinstance(true, dict) and isinstance(false, dict) and true.keys() == false.keys():
-        return {key: _merged(mask, true[key], false[key]) for key in true}
-    if isinstance(true, list | tuple) and isinstance(false, list | tuple):
-        parts = [_merged(mask, *pair) for pair in zip(true, false)]
-        fits = len(true) == len(false) and not any(part is UNSET for part in parts)
-        return getattr(true, "_make", type(true))(parts) if fits else UNSET
-    if not isinstance(true, _DATA) or not isinstance(false, _DATA):
-        return true if isinstance(true, str) and true == false else UNSET
-    if isinstance(true, NUMBERS) and isinstance(false, NUMBERS) and true == false:
-        return true
-    return _selected(mask, true, false)
-
-
-def _selected(mask: Any, true: Any, false: Any) -> Any:
-    tensors = [x for x in (true, false) if not isinstance(x, (Number, *NUMBERS))]
-    if len(set(map(dtype_of, tensors))) > 1:
-        return UNSET
-    dtype = dtype_of(max(tensors or (true, false), key=lambda x: "biuf".index(dtype_of(x).kind)))
-    pair = [_cast(as_tensor(value, dtype), dtype) for value in (false, true)]
-    model = as_tensor(tensors[0]) if tensors else as_number(layers.assign(pair[0]))
-    result = _like(apply("select_input", X=pair, Mask=mask), model)
-    for each in pair:
-        _open_sizes_that_differ(result, each)
-    return result
+    def _selected(self, true: Any, false: Any) -> Any:
+        tensors = [x for x in (true, false) if not isinstance(x, (Number, *NUMBERS))]
+        if len(set(map(dtype_of, tensors))) > 1:
+            return UNSET
+        dtype = dtype_of(
+            max(tensors or (true, false), key=lambda x: "biuf".index(dtype_of(x).kind))
+        )
+        pair = [as_tensor(value, dtype) for value in (false, true)]
+        for side, value in enumerate(pair):
+            if dtype_of(value) != dtype and not isinstance(value, List):
+                pair[side] = self.run(side, partial(layers.cast, value, dtype))
+        result = apply("select_input", X=pair, Mask=self._mask)
+        result = _like(result, pair[1] if isinstance(pair[0], Number) else pair[0])
+        result = result if tensors else as_number(result)
+        for each in pair:
+            _open_sizes_that_differ(result, each)
+        return result
 
 
 def _carry_over(new: dict[str, Any], old: dict[str, Any]) -> None:

@@ -15,6 +15,7 @@ from refluid.fluid.dygraph.base import to_variable, using
 from refluid.fluid.dygraph.dygraph_to_static.calls import converted
 from refluid.fluid.dygraph.dygraph_to_static.rewriting import rewritten_tree
 from refluid.fluid.dygraph.dygraph_to_static.stand_ins import NUMBERS, as_tensor, leaves, mapped
+from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.dygraph.traced_layer import TracedLayer
 from refluid.fluid.executor import Executor
 from refluid.fluid.framework import (
@@ -29,6 +30,7 @@ from refluid.fluid.framework import (
 )
 from refluid.fluid.initializer import NumpyArrayInitializer
 from refluid.formats.folder import StrPath
+from refluid.ir import VarType
 from refluid.ops import Op
 from refluid.ops.tracing import Slots
 
@@ -51,7 +53,13 @@ class _Capture(BlockTracer):
         self.captured: dict[int, tuple[VarBase, VarBase]] = {}  # each with its saved form
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
-        return super().trace(op, self.declared(inputs), self.declared(out), name)
+        inputs = self.declared(inputs)
+        for slot, values in inputs.items():
+            if op.inputs[slot].attribute not in ("", "value"):  # Fluid reads sizes as int32 only
+                inputs[slot] = [
+                    x.astype("int32") if x.dtype == VarType.INT64 else x for x in values
+                ]
+        return super().trace(op, inputs, self.declared(out), name)
 
     def declared(self, nested: Any) -> Any:
         return mapped(lambda x: self._declare(x) if isinstance(x, VarBase) else x, nested)
@@ -90,6 +98,9 @@ class ConcreteProgram:
 
         with program_guard(self.main_program, self.startup_program), using(tracer):
             args, kwargs = mapped(feed, arguments)
+            for owner in (getattr(function, "__self__", function), *args):
+                if isinstance(owner, Layer):  # `append_op` finds variables by name alone
+                    tracer.declared(owner.parameters())
             results = leaves(tracer.declared(converted(function)(*args, **kwargs)))
             self.outputs = [as_tensor(x) for x in results if isinstance(x, (Variable, *NUMBERS))]
         self.parameters = [kept for _, kept in tracer.captured.values()]

@@ -58,5 +58,5 @@ class NLLLoss(_Loss):
 
     def forward(self, input: Any, label: Any) -> Any:
         weight = None if self.weight is None else self._helper.to_variable(self.weight)
-        attrs = {"reduction": self.reduction, "ignore_index": self.ignore_index}
+        attrs: dict[str, Any] = {"reduction": self.reduction, "ignore_index": self.ignore_index}
         return apply("nll_loss", X=input, Label=label, Weight=weight, **attrs)

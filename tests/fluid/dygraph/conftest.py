@@ -1,0 +1,9 @@
+import pytest
+
+from refluid import fluid
+
+
+@pytest.fixture
+def imperative():
+    with fluid.dygraph.guard():
+        yield
