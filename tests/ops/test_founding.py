@@ -1,5 +1,5 @@
 import numpy as np
-from op_table import Case, each, integers, ragged, randn, table_test
+from op_table import Case, Sparse, each, integers, ragged, randn, table_test
 
 LETTERS = np.arange(4.0).reshape(4, 1)
 PAIRS = [
@@ -166,6 +166,12 @@ CASES = [
         smooth=False,
         expect=lambda x, y, out, d: {"X@GRAD": d, "Y@GRAD": 2 * d.sum(0)},
     ),
+    Case(
+        "sum", X=[ragged([1, 2]), randn(3, 3), randn(3, 3)], expect=lambda *x: sum(x), lod=[[1, 2]]
+    ),
+    Case("sum", X=[Sparse([2, 0, 2], np.ones((3, 1)), 3), np.ones((3, 1))], expect=[[2], [1], [3]]),
+    Case("sum", X=[Sparse([1], np.ones((1, 1)), 2)] * 2, expect=[[0], [2]]),
+    Case("sum", X=[randn(2), randn(3)], raises="shapes must be equal"),
     Case("rnn_memory_helper", X=ragged([2, 1]), expect=lambda x: x, lod=[[2, 1]]),
     Case("rnn_memory_helper", raises="X is not given"),
     Case("rnn_memory_helper_grad", X=ragged([2, 1]), expect=np.zeros((3, 3)), lod=[]),

@@ -125,7 +125,7 @@ class _Backward:
                     yield symbol, gradient
 
     def _stopped_within(self, index: int) -> set[str]:
-        found = set()
+        found: set[str] = set()
         for desc in self.flow.program.blocks[index].ops:
             found.update(n for n in desc.input_names + desc.output_names if n in self.stopped)
             if desc.sub_block is not None:

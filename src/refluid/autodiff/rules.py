@@ -1,13 +1,12 @@
 """Calling an operator's gradient rule, under whichever tracer is current."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cache
 from typing import Any
 
 from refluid.ir import EnforceNotMet
 from refluid.ops import GRAD, Op, Value, add_values, apply
 from refluid.ops.backward import backward_of
-from refluid.ops.definition import Argument, argument_name, arguments
+from refluid.ops.definition import Argument, argument_name, arguments, per_operator
 from refluid.ops.tracing import Slots, current_tracer
 
 
@@ -49,7 +48,7 @@ def need_derivative(op: type[Op], order: int = 1) -> None:
         )
 
 
-@cache
+@per_operator
 def slots_kept(op: type[Op]) -> frozenset[str]:
     """The inputs and outputs whose data the gradient may read."""
     if op.backward_for:
@@ -64,7 +63,7 @@ def slots_kept(op: type[Op]) -> frozenset[str]:
     )
 
 
-@cache
+@per_operator
 def _rules(op: type[Op]) -> dict[str, Callable[..., Any]]:
     """`grad_x` under "X", or `grad` under ""."""
     names = {"": "grad"} | {slot: f"grad_{argument_name(slot)}" for slot in op.inputs}

@@ -46,7 +46,7 @@ def walk_backward(
         if key in active:
             pending.setdefault(key, []).append(seed)
 
-    found = {}
+    found: dict[Key, Gradient] = {}
     for record in reversed(path):
         arrived = {key: add(pending.pop(key)) for key in record.results if key in pending}
         if arrived:

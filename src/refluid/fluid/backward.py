@@ -23,6 +23,7 @@ def append_backward(
     """
     _check_variables("loss", [loss])
     block = loss.block
+    _need_whole_model(block)
     if parameter_list is None:
         names = [
             parameter.name for parameter in block.program.all_parameters() if parameter.trainable
@@ -86,6 +87,18 @@ def _differentiate(
     return append_gradients(block.program.ir, block.ir, seeds, wanted, stopped, clips)
 
 
+def _need_whole_model(block: Block) -> None:
+    """The backward pass of a loss inside a branch cannot go on to the operators before it."""
+    read = {name for op in block.ir.ops for name in op.input_names if not block.has_var(name)}
+    for outer in filter(None, map(block._find_var_recursive, sorted(read))):
+        computed = outer.op is not None and not (outer.persistable or outer.stop_gradient)
+        if computed and outer.ir.dtype.kind == "f":
+            raise NotImplementedError(
+                f"this loss is computed in a branch, from {outer.name!r}, which is computed "
+                "outside it; compute the loss outside too, and only call minimize in the branch"
+            )
+
+
 def _call_back(block: Block, start: int, callbacks: Sequence[Callable[..., None]]) -> None:
     """Append the new operators again one by one, so that a callback can add its own after each."""
     added = block.ir.ops[start:]
@@ -103,7 +116,7 @@ def _names(argument: str, given: Iterable[Any]) -> list[str]:
     if not isinstance(given, list | tuple | set):
         raise TypeError(f"{argument} must be a list, tuple or set, not a {type(given).__name__}")
     _check_variables(argument, [each for each in given if not isinstance(each, str)])
-    return [getattr(each, "name", each) for each in given]
+    return [each if isinstance(each, str) else each.name for each in given]
 
 
 def _check_variables(argument: str, given: Iterable[Any]) -> None:

@@ -16,7 +16,6 @@ def data(
 def declare_input(name: str, shape: Sequence[int | None], **declared: Any) -> Variable:
     if not isinstance(name, str) or not isinstance(shape, list | tuple):
         raise TypeError(f"an input takes a name and a list of sizes, not {name!r} and {shape!r}")
+    declared.setdefault("stop_gradient", True)
     block = default_main_program().global_block()
-    return Variable(
-        block, name=name, shape=shape, is_data=True, **{"stop_gradient": True} | declared
-    )
+    return Variable(block, name=name, shape=shape, is_data=True, **declared)

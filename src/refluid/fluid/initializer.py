@@ -31,7 +31,7 @@ def _fill(var: Any, block: Any, op_type: str, **attrs: Any) -> Any:
     if attrs.get("seed") == 0:
         attrs["seed"] = block.program.random_seed
     attrs |= {"shape": list(var.shape), "dtype": var.dtype}
-    return block.append_op(type=op_type, outputs={"Out": var}, attrs=attrs, stop_gradient=True)
+    return block._prepend_op(type=op_type, outputs={"Out": var}, attrs=attrs, stop_gradient=True)
 
 
 class ConstantInitializer(Initializer):
@@ -127,7 +127,7 @@ class NumpyArrayInitializer(Initializer):
 
     def __call__(self, var: Any, block: Any) -> Any:
         attrs = assign_value.attrs_for(self._value.astype(to_dtype(var.dtype)))
-        return block.append_op("assign_value", None, {"Out": var}, attrs, stop_gradient=True)
+        return block._prepend_op("assign_value", None, {"Out": var}, attrs, stop_gradient=True)
 
 
 class BilinearInitializer(Initializer):

@@ -83,7 +83,7 @@ def _type_of_compiled(compiled: Compiled, context: Any) -> Any:
 KERNELS: list[Compiled] = []
 
 
-def kernel(function: Callable[..., Any]) -> Compiled:
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. No index is checked, so check the shapes first."""
     KERNELS.append(Compiled(function, cache=True, _nrt=True))
     return KERNELS[-1]

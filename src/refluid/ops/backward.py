@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sized
 from dataclasses import replace
-from functools import cache
 from inspect import Parameter, Signature
 from typing import Any
 
-from refluid.ops.definition import GRAD, Op, argument_name, arguments
+from refluid.ops.definition import GRAD, Op, argument_name, arguments, per_operator
 from refluid.ops.slots import constant, maybe_unset, optional
 
 
-@cache
+@per_operator
 def backward_of(forward: type[Op]) -> Any:
     """It reads what the kernel names, and writes `X@GRAD` for each differentiable input X."""
     kernel = forward.backward  # type: ignore[attr-defined]

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sized
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 from refluid.ir import DtypeError, EnforceNotMet
 from refluid.ops.attributes import CONVERTERS, stored_form
@@ -13,6 +13,7 @@ from refluid.ops.slots import Slot, floats, tensors
 
 REGISTRY: dict[str, type["Op"]] = {}
 GRAD = "@GRAD"
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class UnknownOperator(EnforceNotMet, ValueError, NotImplementedError):
@@ -123,6 +124,11 @@ class Op:
         return [name for name, slot in self.outputs.items() if slot.differentiable]
 
 
+def per_operator(function: Function) -> Function:
+    """Remember what is worked out from an operator's class."""
+    return cast(Function, cache(function))
+
+
 def lookup(op_type: str) -> type[Op]:
     """The registered operator of this name."""
     if op_type not in REGISTRY:
@@ -149,7 +155,7 @@ class Argument(NamedTuple):
     has_default: bool
 
 
-@cache
+@per_operator
 def arguments(op: type[Op], method: Callable[..., Any]) -> tuple[Argument, ...]:
     """Decode the parameters of a method, after `self`."""
     gradients = [slot + GRAD for slot in op.outputs]

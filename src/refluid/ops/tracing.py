@@ -51,7 +51,7 @@ def tracing(tracer: Tracer) -> Iterator[None]:
         _context_tracer.reset(token)
 
 
-def apply(op_type: str, /, name: str | None = None, out: Any = None, **arguments: Any) -> Any:
+def apply(op_type: str, /, name: Any = None, out: Any = None, **arguments: Any) -> Any:
     """Apply an operator to inputs and attributes, given by their names.
 
     Returns its outputs other than scratch: one alone, or a tuple. `name` is the stem of their
@@ -64,7 +64,7 @@ def apply(op_type: str, /, name: str | None = None, out: Any = None, **arguments
 
 
 def apply_all(
-    op_type: str, /, name: str | None = None, out: Any = None, **arguments: Any
+    op_type: str, /, name: Any = None, out: Any = None, **arguments: Any
 ) -> dict[str, Any]:
     """As `apply`, but returns every output by slot."""
     kind = lookup(op_type)

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from refluid.ops.definition import Op, arguments
+from refluid.ops.definition import Op, arguments, per_operator
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
@@ -33,7 +32,7 @@ def tuned_kernel(
 
     def register(kernel: Kernel) -> Kernel:
         TUNED.setdefault(op_type, []).append(Tuned(kernel, when, np.dtype(dtype)))
-        slots_with_data_read.cache_clear()
+        slots_with_data_read.cache_clear()  # type: ignore[attr-defined]
         return kernel
 
     return register
@@ -55,7 +54,7 @@ def tuned_for(op: Op, dtypes: Iterable[np.dtype]) -> list[Tuned]:
     return [candidate for candidate in _candidates(type(op)) if floats <= {candidate.dtype}]
 
 
-@cache
+@per_operator
 def slots_with_data_read(op: type[Op]) -> frozenset[str]:
     """The inputs whose buffers must be alive when the operator runs, whichever kernel it uses."""
     kernels = [op.run, *(candidate.kernel for candidate in _candidates(op))]

@@ -8,7 +8,7 @@ from refluid.autodiff.dataflow import Symbol
 from refluid.autodiff.rules import pull_back
 from refluid.autodiff.walk import walk_backward
 from refluid.ops import add_values, apply
-from refluid.ops.tracing import current_tracer, tracing
+from refluid.ops.tracing import Slots, current_tracer, tracing
 from refluid.runtime.graph import Node
 from refluid.runtime.loop import Body, loop
 
@@ -50,10 +50,8 @@ class Differentiator:
         body = op.body
         outer = dict(zip(body.parameters, [s for slot in op.inputs for s in node.inputs[slot]]))
         next_carried, listed, summed = body.results
-        back, inputs = (
-            Body(type(body.graph)(origin=node.origin)),
-            {"Carried": [], "Scanned": [], "Captured": []},
-        )
+        back = Body(type(body.graph)(origin=node.origin))
+        inputs: Slots = {"Carried": [], "Scanned": [], "Captured": []}
         seeds: list[tuple[Symbol, Symbol]] = []
 
         def receive(slot: str, parameters: list[Symbol], result: Symbol, gradient: Any) -> None:
@@ -89,15 +87,15 @@ class Differentiator:
 
         inputs["Steps"] = node.outputs["Count"]
         backward = op.but(body=back, reverse=not op.reverse)
-        outputs = current_tracer().trace(backward, inputs, {}, None)
-        gradients = outputs["Final"] + outputs["Listed"] + outputs["Summed"]
+        made = current_tracer().trace(backward, inputs, {}, None)
+        gradients = made["Final"] + made["Listed"] + made["Summed"]
         for parameter, gradient in zip(carried + scanned + captured, gradients):
             if outer[parameter] in needy:
                 yield outer[parameter], apply("or_zeros", X=gradient, Like=outer[parameter])
 
 
 def _pass_forward_values(
-    node: Node, body: Body, outer: dict[Symbol, Symbol], back: Body, inputs: dict[str, list[Any]]
+    node: Node, body: Body, outer: dict[Symbol, Symbol], back: Body, inputs: Slots
 ) -> None:
     """Give the backward body what it reads of the forward one, which lists what it must."""
     own, captured, scanned = set(back.parameters), set(body.captured), set(body.scanned)

@@ -15,7 +15,7 @@ from refluid.ops.tracing import Slots
 from refluid.runtime.graph import Graph
 from refluid.runtime.rewriting import stored_shape
 
-_SHAPED_LIKE = dict.fromkeys(["assign", "rnn_memory_helper", "scale", "sum", "where_positive"], "X")
+_SHAPED_LIKE = dict.fromkeys(["assign", "rnn_memory_helper", "scale", "sum"], "X")
 _SHAPED_LIKE |= dict.fromkeys(["sum_like", "broadcast_like", "or_zeros"], "Like")
 
 

@@ -58,7 +58,7 @@ class Step:
         if any(op.inputs[slot].attribute for slot in inputs if inputs[slot]):
             self._read_key = lambda frame: (self._read_specs(frame), self._given_attributes(frame))
         # Each output's places, unless it has just one.
-        self._targets = [
+        self._targets: list[Any] = [
             (outputs.get(name, ()) if slot.many else next(iter(outputs.get(name, ())), 0))
             for name, slot in op.outputs.items()
         ]
@@ -83,7 +83,7 @@ class Step:
             frame[place] = None
 
     def _rebind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
-        """Dense shapes and lone sequences come again, so their bindings are kept. Batches do not."""
+        """Dense shapes and lone sequences recur, unlike batches, so their bindings are kept."""
         if self._read_key is not self._read_specs:
             return self._bind(key, frame)
         for spec in key:
@@ -136,7 +136,7 @@ class Step:
 
     def _placed(self, returned: Any) -> list[tuple[int, Any]]:
         """Pair what `infer` or a kernel returned with the outputs' places."""
-        placed = []
+        placed: list[tuple[int, Any]] = []
         for target, part in zip(self._targets, returned if type(returned) is tuple else [returned]):
             if type(target) is not int:
                 placed += zip(target, part or ())

@@ -163,7 +163,8 @@ class Block:
         stop_gradient: bool = False,
     ) -> Operator | None:
         if in_dygraph_mode():
-            return _run_now(str(type), inputs or {}, outputs or {}, attrs, stop_gradient)
+            _run_now(str(type), inputs or {}, outputs or {}, attrs, stop_gradient)
+            return None
         op = Operator(self, self._view(OpDesc("")), type, inputs, outputs, attrs)
         self.ops.insert(index, op)
         self.ir.ops.insert(index, op.ir)

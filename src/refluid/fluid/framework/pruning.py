@@ -45,7 +45,7 @@ def _touched(program: ProgramDesc, op: OpDesc) -> tuple[list[str], list[str]]:
 
 
 def _used_names(program: ProgramDesc) -> set[str]:
-    used = set()
+    used: set[str] = set()
     for block in program.blocks:
         for op in block.ops:
             used.update(op.input_names, op.output_names, op.attrs.get("ex_states", ()))

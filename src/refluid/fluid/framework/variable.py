@@ -166,7 +166,8 @@ class Parameter(Variable):
                 f"the parameter {kwargs.get('name')!r} needs a dtype and a fully known shape, "
                 f"not {shape}; only an input's batch size may be -1"
             )
-        super().__init__(block, type, shape=shape, dtype=dtype, **kwargs | {"persistable": True})
+        kwargs["persistable"] = True
+        super().__init__(block, type, shape=shape, dtype=dtype, **kwargs)
         set_training_options(self, kwargs)
 
     trainable: bool

@@ -100,7 +100,6 @@ class Optimizer:
             f"the loss {loss.name!r} has the shape {list(loss.shape)}, but must be one number; "
             "take layers.mean of it"
         )
-        _need_whole_model(loss.block)
         chosen = list(parameter_list or ()) or self._parameter_list
         with program_guard(loss.block.program, startup_program):
             return append_backward(loss, chosen, no_grad_set, callbacks)
@@ -279,18 +278,6 @@ class Optimizer:
 
 def _need_imperative(method: str) -> None:
     assert in_dygraph_mode(), f"{method} works only inside fluid.dygraph.guard()"
-
-
-def _need_whole_model(block: Any) -> None:
-    """The backward pass of a loss inside a branch cannot go on to the operators before it."""
-    read = {name for op in block.ir.ops for name in op.input_names if not block.has_var(name)}
-    for outer in filter(None, map(block._find_var_recursive, sorted(read))):
-        computed = outer.op is not None and not (outer.persistable or outer.stop_gradient)
-        if computed and to_dtype(outer.dtype).kind == "f":
-            raise NotImplementedError(
-                f"this loss is computed in a branch, from {outer.name!r}, which is computed "
-                "outside it; compute the loss outside too, and only call minimize in the branch"
-            )
 
 
 def _as_array(value: Any) -> Any:
