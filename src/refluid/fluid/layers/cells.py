@@ -14,6 +14,7 @@ from refluid.fluid.layers.utils import (
     map_structure,
     pack_sequence_as,
 )
+from refluid.ir import VarType
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "rnn"]
 
@@ -191,7 +192,7 @@ def only_where(chosen: Variable | None, new: Variable, old: Variable) -> Variabl
     """`new` in the rows that are chosen, and `old` in the others. None chooses all."""
     if chosen is None:
         return new
-    dtype = "int32" if new.ir.dtype.kind == "b" else new.dtype
+    dtype = VarType.INT32 if new.dtype == VarType.BOOL else new.dtype
     weight = _as(dtype, chosen)
     mixed = layers.elementwise_mul(_as(dtype, new), weight, axis=0)
     return _as(new.dtype, mixed + layers.elementwise_mul(_as(dtype, old), 1 - weight, axis=0))

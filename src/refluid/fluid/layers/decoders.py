@@ -12,6 +12,7 @@ from refluid.fluid.framework import Variable, default_main_program, in_dygraph_m
 from refluid.fluid.layers.cells import RNNCell, only_where, swap_batch_and_time
 from refluid.fluid.layers.control_flow.blocks import before
 from refluid.fluid.layers.utils import flatten, map_structure, pack_sequence_as
+from refluid.ir import VarType
 
 __all__ = ["BeamSearchDecoder", "Decoder", "dynamic_decode"]
 
@@ -161,7 +162,7 @@ class BeamSearchDecoder(Decoder):
         self.end_token_tensor = layers.fill_constant([1], "int64", self.end_token)
 
         filled = partial(layers.fill_constant_batch_size_like, state, [-1, self.beam_size])
-        dtype = "float64" if state.ir.dtype == "float64" else "float32"
+        dtype = "float64" if state.dtype == VarType.FP64 else "float32"
         handicaps = np.where(np.arange(self.beam_size), -self.kinf, 0).astype(np.float32)
         log_probs = filled(dtype, 0) + layers.cast(layers.assign(handicaps), dtype)
         cell_states = map_structure(self._expand_to_beam_size, initial_cell_states)

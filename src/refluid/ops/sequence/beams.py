@@ -6,6 +6,7 @@ The candidates of one step are the prefixes of the next.
 
 import numpy as np
 
+from refluid.ir import EnforceNotMet
 from refluid.ops import (
     Op,
     arrays,
@@ -140,11 +141,10 @@ def _checked_steps(
     need(ids.length == scores.length, f"Ids has {ids.length} steps but Scores {scores.length}")
     steps: list[tuple[Array, Array, Level, Level]] = []
     for i, (words, points) in enumerate(zip(ids.tolist(), scores.tolist())):
-        need(words and points, f"step {i} was never written")
-        assert words is not None
-        assert points is not None
+        if words is None or points is None:
+            raise EnforceNotMet(f"step {i} was never written")
         need(len(words.spec.lod) == 2, f"step {i} of Ids must have two LoD levels")
-        sources, prefixes = words.spec.lod
+        sources, prefixes = words.spec.lod[0], words.spec.lod[1]
         need(
             words.data.size == points.data.size == prefixes.total,
             f"step {i} must have one id and one score for each of its {prefixes.total} candidates",

@@ -227,8 +227,8 @@ class edit_distance(Op):
             differs = meant[live] != said[sayings.starts[live] + step, None]
             row[:, 1:] = np.minimum(row[:, 1:], above[:, :-1] + differs)
             table[live] = np.minimum.accumulate(row - columns, 1) + columns  # insertions
-        distances = table[np.arange(count), meanings.lengths]
+        distances = table[np.arange(count), meanings.lengths].astype(np.float32)
         if self.normalized:
             need(meanings.lengths.all(), "a reference is empty, so pass normalized=False")
-            distances = distances / meanings.lengths
-        return distances.astype(np.float32)[:, None], np.array([count], np.int64)
+            distances /= meanings.lengths
+        return distances[:, None], np.array([count], np.int64)
