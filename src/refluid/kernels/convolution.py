@@ -1,18 +1,15 @@
 """Direct 2-D convolution and its two gradients, for any stride, dilation, padding and groups.
 
-A few images at a time are copied into planes: one long row for each channel, in which lines and
-images follow one another with zeros between. Every tap of the window is then one fixed offset, and
-vectors run along the row. A stride deals the pixels out to phases, each with planes of its own.
+A few images at a time are copied into planes. Every tap of the window is then one fixed offset, and
+vectors run along a plane, across the ends of lines and images.
 """
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import product
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
 from refluid.kernels import pool
 from refluid.kernels.jit import (
@@ -25,17 +22,12 @@ from refluid.kernels.jit import (
     kernel,
 )
 from refluid.kernels.matmul import even_step, room_for
-from refluid.kernels.simd import LANES, load, splat, store
+from refluid.kernels.planes import Grid, Images, OutImages, Phase, Table, copy_in, copy_out
+from refluid.kernels.simd import LANES
 from refluid.kernels.taps import DOT_ROWS, DOT_TAPS, PANELS, add_dots, weighted_sums
 from refluid.kernels.tile import ROWS, window
 
 _PLACES = 1200  # in a plane, unless one image has more: DOT_ROWS fit in the first-level cache
-
-Images = Annotated[NDArray[np.float32], types.Array(types.float32, 4, "A", readonly=True)]
-OutImages = Annotated[NDArray[np.float32], types.Array(types.float32, 4, "A")]
-Table = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
-Grid = Annotated[tuple[int, int, int, int], types.UniTuple(types.int64, 4)]
-"""Of a plane: where it starts, the steps to the next line and the next image, and its images."""
 
 
 class Layout(NamedTuple):
@@ -181,49 +173,6 @@ class DirectProducts:
         return out
 
 
-@helper
-def _copy_in(images: Images, phases: Table, grid: Grid, planes: OutMatrix) -> None:
-    """Whole vectors run over the end of a line, but with zeros, and before the next is written."""
-    start, pitch, area, _ = grid
-    for p in range(len(phases)):
-        pixels = images[:, :, phases[p, 0] :: phases[p, 2], phases[p, 1] :: phases[p, 3]]
-        count, channels, height, width = pixels.shape
-        for c in range(channels):
-            plane = p * channels + c
-            for i in range(count):
-                lines = pixels[i, c]
-                for y in range(height):
-                    at = start + i * area + y * pitch
-                    if lines.strides[1] == 4:
-                        for x in range(0, width, LANES):
-                            store(planes, plane, at + x, load(lines, y, x))
-                    else:
-                        line = planes[plane, at:]
-                        for x in range(width):
-                            line[x] = lines[y, x]
-            if count < grid[3]:  # a tile reads on into the place of an earlier image
-                store(planes, plane, start + count * area, splat(0))
-
-
-@helper
-def _copy_out(planes: Matrix, bias: Matrix, grid: Grid, images: OutImages) -> None:
-    _, pitch, area, _ = grid
-    count, channels, height, width = images.shape
-    for c in range(channels):
-        shift = bias[0, c]
-        for i in range(count):
-            lines = images[i, c]
-            for y in range(height):
-                at = i * area + y * pitch
-                if lines.strides[1] == 4:
-                    for x in range(0, width, LANES):
-                        store(lines, y, x, load(planes, c, at + x) + shift)
-                else:
-                    line = planes[c, at:]
-                    for x in range(width):
-                        lines[y, x] = line[x] + shift
-
-
 @inlined
 def _places(images: Images, grid: Grid) -> int:
     """How far the last pixel of these images lies from a plane's start."""
@@ -242,6 +191,17 @@ def _sum_taps(
             operands = window(taps, 0, 0), window(weights, row, 0), window(planes, 0, start + at)
             weighted_sums(rows, count, len(taps), *operands, window(sums, row, at))
             row += rows
+
+
+@inlined
+def _phase(phases: Table, number: int) -> Phase:
+    return phases[number, 0], phases[number, 1], phases[number, 2], phases[number, 3]
+
+
+@helper
+def _deal(images: Images, phases: Table, grid: Grid, planes: OutMatrix) -> None:
+    for p in range(len(phases)):
+        copy_in(images, _phase(phases, p), grid, planes[p * images.shape[1] :])
 
 
 @kernel
@@ -264,13 +224,13 @@ def _correlate(
     for first in range(0, len(source), grid[3]):
         some = slice(first, first + grid[3])
         for g in range(len(weights)):
-            _copy_in(source[some, g * channels : (g + 1) * channels], source_phases, grid, planes)
-            done = 0
+            _deal(source[some, g * channels : (g + 1) * channels], source_phases, grid, planes)
+            done, own = 0, target[some, g * rows : (g + 1) * rows]
             for p in range(len(target_phases)):
-                top, left, down, across, end = target_phases[p]
-                pixels = target[some, g * rows : (g + 1) * rows, top::down, left::across]
+                top, left, down, across = phase = _phase(target_phases, p)
+                pixels, end = own[:, :, top::down, left::across], target_phases[p, 4]
                 _sum_taps(planes, grid[0], _places(pixels, grid), weights[g], taps[done:end], sums)
-                _copy_out(sums, bias[g:], grid, pixels)
+                copy_out(sums, bias[g:], phase, grid, own)
                 done = end
 
 
@@ -306,6 +266,6 @@ def _match(
     for first in range(0, len(image), grid[3]):
         some = slice(first, first + grid[3])
         for g in range(len(sums)):
-            _copy_in(image[some, g * channels : (g + 1) * channels], image_phases, grid, planes)
-            _copy_in(result[some, g * rows : (g + 1) * rows], result_phases, grid, slopes)
+            _deal(image[some, g * channels : (g + 1) * channels], image_phases, grid, planes)
+            _deal(result[some, g * rows : (g + 1) * rows], result_phases, grid, slopes)
             _dot_taps(planes, slopes, grid[0], _places(result[some], grid), taps, sums[g])

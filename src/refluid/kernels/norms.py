@@ -94,21 +94,20 @@ def layer_norm_gradients(
 
 @inlined
 def _moments(x: Matrix, ones: Matrix) -> tuple[float, float]:
-    """The mean and variance of all of x. Rows are summed apart, which keeps the rounding small."""
-    columns, sums, squares = range(0, x.shape[1], LANES), splat(0), splat(0)
+    """The mean and variance of all of x, from its deviations from the mean of its first row."""
+    columns = range(0, x.shape[1], LANES)
+    first = sums = squares = splat(0)
+    for column in columns:
+        first += load(x, 0, column)
+    guess = np.float32(total(first) / x.shape[1])
     for row in range(len(x)):
-        part = splat(0)
+        part = square = splat(0)  # summing rows apart keeps the rounding small
         for column in columns:
-            part += load(x, row, column)
-        sums += part
-    mean = total(sums) / x.size
-    for row in range(len(x)):
-        part = splat(0)
-        for column in columns:
-            deviation = load(x, row, column) - load(ones, 0, column) * mean
-            part += deviation * deviation
-        squares += part
-    return mean, total(squares) / x.size
+            deviation = load(x, row, column) - load(ones, 0, column) * guess
+            part, square = part + deviation, square + deviation * deviation
+        sums, squares = sums + part, squares + square
+    error = total(sums) / x.size
+    return guess + error, max(total(squares) / x.size - error * error, 0.0)
 
 
 @helper

@@ -9,7 +9,7 @@ from refluid.ops import Op, many, need, numbers, stands_for
 from refluid.ops.nn.windows import Shape, is_channels_last, join_shape, split_shape
 from refluid.values import Array, Spec
 
-_RANKS = {"nearest": 2, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_RANKS = {"linear": 1, "nearest": 2, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _CUBIC = -0.75  # the slope of the cubic kernel at a distance of one
 
 
@@ -66,12 +66,14 @@ class bilinear_interp(Op):
         )
         return x.but(join_shape(batch, channels, sizes, self.data_layout))
 
-    def taps(self, old: int, new: int) -> tuple[Array, Array]:
+    def ratio(self, axis: int, old: int, new: int) -> float:
+        """How many old pixels lie between two new ones."""
+        return 0 if new == 1 else (old - self.align_corners) / (new - self.align_corners)
+
+    def taps(self, axis: int, old: int, new: int) -> tuple[Array, Array]:
         """The old pixels that each new one is made of, and their weights, as [tap, new pixel]."""
         # In float32, as in Fluid: a rounding decides which pixel is nearest.
-        ratio = np.float32(
-            0 if new == 1 else (old - self.align_corners) / (new - self.align_corners)
-        )
+        ratio = np.float32(self.ratio(axis, old, new))
         places = ratio * np.arange(new, dtype=np.float32)
         if self.interp_method == "nearest":
             nearest = (places.astype(float) + self.align_corners / 2).astype(int)
@@ -98,7 +100,7 @@ class bilinear_interp(Op):
             return x.copy()
         steps = []  # for each axis and tap: the axis, the pixels, and weights that broadcast
         for axis in axes:
-            pixels, weights = self.taps(x.shape[axis], out_spec.shape[axis])
+            pixels, weights = self.taps(axis, x.shape[axis], out_spec.shape[axis])
             weights = weights.astype(np.result_type(x, np.float32))
             weights = weights.reshape(*pixels.shape, *[1] * (x.ndim - 1 - axis))
             steps.append([(axis, *tap) for tap in zip(pixels, weights)])
@@ -120,7 +122,7 @@ class bilinear_interp(Op):
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
         for axis in self.axes(x_spec.shape, d_out.shape):
             old, new = x_spec.shape[axis], d_out.shape[axis]
-            pixels, weights = self.taps(old, new)
+            pixels, weights = self.taps(axis, old, new)
             matrix = np.zeros_like(d_out, shape=(new, old))
             np.add.at(matrix, (np.arange(new), pixels), weights)
             d_out = np.moveaxis(np.tensordot(d_out, matrix, (axis, 0)), -1, axis)
