@@ -108,6 +108,7 @@ def in_processes(
 
     context = get_context("fork")  # readers are closures, which cannot be sent to a new process
     processes: dict[Any, Any] = {}
+    parent = os.getpid()
     try:
         for reader in readers:
             inbox, outbox = context.Pipe(duplex=False)
@@ -127,7 +128,7 @@ def in_processes(
                 yield item
     finally:
         for inbox, process in processes.items():
-            if process._parent_pid == os.getpid():  # a later fork inherits this generator
+            if os.getpid() == parent:  # a later fork inherits this generator
                 process.kill()
                 process.join()
             inbox.close()

@@ -58,7 +58,7 @@ class Call:
         self.results = [i for i, slot in enumerate(self.writes) if slot in op.results]
 
         kind: Any = type(op)
-        self.kept = slots_kept(kind)
+        self.kept = slots_kept(kind) if self.sources else frozenset()
 
         end = FIRST_PLACE + WIDTH * (len(self.reads) + len(self.writes))
         places = list(range(FIRST_PLACE, end, WIDTH))
@@ -132,7 +132,7 @@ class Entry:
 
 
 _calls: dict[Any, Call] = {}
-_CALLS_KEPT = 1024
+_CALLS_KEPT, _PARTS_HELD = 1024, 4
 
 
 class EagerTracer:
@@ -244,6 +244,7 @@ def tape_gradients(
         wanted = [mark for mark in marks if mark.owner() is not None]
     barred, tracer = set(blocked), EagerTracer(recording=create_graph)
     final = tracer.optimize and not create_graph
+    at_leaves: dict[Mark, list[Any]] = {}
 
     def pull(entry: Entry, arrived: dict[Mark, Any], needy: set[Mark]) -> Iterator[Any]:
         op, (inputs, outputs) = entry.op, entry.values()
@@ -252,10 +253,18 @@ def tape_gradients(
         slots = {reads[i]: None for i in entry.call.sources if entry.inputs[i][1] in needy}
         if final and hasattr(op, "backward") and not op.backward_for:
             op = op.but(wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
+        if not retain_graph:
+            entry.release()
         for slot, parts in pull_back(op, outputs | inputs, given, slots, final):
             for value, part in zip(inputs[slot], parts):
-                if part is not None and value.mark in needy:
+                if part is None or value.mark not in needy:
+                    continue
+                if value.mark.entry:
                     yield value.mark, part
+                    continue
+                # A weight that every step of a loop uses must not keep a gradient for each.
+                held = at_leaves.setdefault(value.mark, [])
+                held[:] = [add_values([*held, part])] if len(held) >= _PARTS_HELD else [*held, part]
 
     with tracing(tracer):
         found: dict[Mark, Any] = walk_backward(
@@ -266,6 +275,6 @@ def tape_gradients(
             add_values,
             lambda mark: mark.stop_gradient or mark in barred,
         )
-    for entry in () if retain_graph else tape:
-        entry.release()
+        for mark, held in at_leaves.items():
+            found[mark] = add_values([*held, found[mark]] if mark in found else held)
     return found

@@ -51,7 +51,7 @@ def halving(x):
     while layers.reduce_max(layers.abs(x)) > 0.1:
         x = x / 2
         steps += 1
-    return x + steps / 2
+    return x + steps / 2, steps
 
 
 def jumps(x):
@@ -146,6 +146,14 @@ def numbers_of_two_kinds(x):
     return x * size
 
 
+def explicit_control_flow(x):
+    def step(i, y):
+        return i + 1, y * 2 if layers.mean(y) < 2 else y
+
+    _, y = layers.while_loop(lambda i, y: i < 3, step, [layers.zeros([1], "int64"), x])
+    return layers.cond(layers.mean(y) > 0, lambda: declarative(one_sided)(y), lambda: x - 1)
+
+
 def builtins(x):
     count = max(1, min(int(layers.reduce_sum(x)), 3))
     for left, right in zip(x, reversed(x)):
@@ -209,6 +217,7 @@ def translator():
         containers,
         helpers,
         numbers_of_two_kinds,
+        explicit_control_flow,
         builtins,
         needs_its_sizes,
     ],
@@ -273,7 +282,7 @@ def test_get_program_gives_programs_that_run(translator):
 def test_a_function_builds_into_a_static_program_and_has_gradients():
     x = fluid.data("x", [None, 2])
     x.stop_gradient = False
-    y = dygraph.dygraph_to_static_func(halving)(x)
+    y, _ = dygraph.dygraph_to_static_func(halving)(x)
     found = fluid.Executor().run(feed={"x": INPUTS[0]}, fetch_list=[y, *fluid.gradients(y, x)])
     np.testing.assert_allclose(found[0], INPUTS[0] / 32 + 2.5)
     np.testing.assert_allclose(found[1], np.full((2, 2), 1 / 32))

@@ -123,6 +123,15 @@ def test_a_graph_is_freed_without_the_collector(how):
         gc.enable()
 
 
+def test_a_weight_that_is_used_often_sums_its_gradients():
+    weight, total = leaf(2), leaf(0)
+    for step in range(11):
+        total = total + weight * weight * step
+    [first] = dygraph.grad([total, weight], weight, create_graph=True)
+    first.backward()
+    assert (float(first), weight.gradient()) == (221, [110])
+
+
 def test_a_long_graph_needs_no_recursion():
     x = y = leaf(1)
     for _ in range(5000):

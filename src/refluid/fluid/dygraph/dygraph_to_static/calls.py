@@ -21,6 +21,7 @@ from refluid.fluid.framework import Variable
 
 # Code that never branches on a tensor, nor calls a user's code that might.
 _LIBRARIES = {"refluid", "numpy", *sys.stdlib_module_names} - {"contextlib"}
+_TAKING_FUNCTIONS = layers.cond, layers.case, layers.switch_case, layers.while_loop
 
 
 def converted(function: Any) -> Any:
@@ -33,6 +34,8 @@ def converted(function: Any) -> Any:
         return partial(converted(function.func), *function.args, **function.keywords)
     if id(function) in _REPLACEMENTS:
         return partial(_replaced, function)
+    if any(function is layer for layer in _TAKING_FUNCTIONS):
+        return partial(_with_converted_bodies, function)
     if not isinstance(function, FunctionType):
         is_users = isinstance(inspect.getattr_static(type(function), "__call__", 0), FunctionType)
         return (
@@ -88,6 +91,16 @@ def _replaced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     )
     is_static = any(isinstance(each, Variable | Items) for each in (*args, *spread))
     return (_REPLACEMENTS[id(function)] if is_static else function)(*args, **kwargs)
+
+
+def _with_converted_bodies(layer: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def prepared(value: Any) -> Any:
+        # A static `while_loop` overwrites its variables, which an imperative one does not.
+        if isinstance(value, Variable):
+            return layers.assign(value) if layer is layers.while_loop else value
+        return converted(value) if callable(value) else value
+
+    return layer(*stand_ins.mapped(prepared, args), **stand_ins.mapped(prepared, kwargs))
 
 
 def _range(*bounds: Any) -> Items:

@@ -4,6 +4,7 @@ import ast
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,13 @@ from refluid.fluid.data import declare_input
 from refluid.fluid.dygraph.base import to_variable, using
 from refluid.fluid.dygraph.dygraph_to_static.calls import converted
 from refluid.fluid.dygraph.dygraph_to_static.rewriting import rewritten_tree
-from refluid.fluid.dygraph.dygraph_to_static.stand_ins import NUMBERS, as_tensor, leaves, mapped
+from refluid.fluid.dygraph.dygraph_to_static.stand_ins import (
+    NUMBERS,
+    as_tensor,
+    dtype_of,
+    leaves,
+    mapped,
+)
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.dygraph.traced_layer import TracedLayer
 from refluid.fluid.executor import Executor
@@ -31,10 +38,11 @@ from refluid.fluid.framework import (
 from refluid.fluid.initializer import NumpyArrayInitializer
 from refluid.formats.folder import StrPath
 from refluid.ir import VarType
-from refluid.ops import Op
+from refluid.ops import Op, apply
 from refluid.ops.tracing import Slots
 
 Function = Callable[..., Any]
+_inside = ContextVar("inside a declarative function", default=False)
 
 
 @dataclass(frozen=True)
@@ -94,7 +102,7 @@ class ConcreteProgram:
             self.inputs.append(
                 declare_input(name, shape, dtype=value.dtype, lod_level=value.lod_level)
             )
-            return self.inputs[-1]
+            return apply("assign", X=self.inputs[-1])  # saving drops what writes to an input
 
         with program_guard(self.main_program, self.startup_program), using(tracer):
             args, kwargs = mapped(feed, arguments)
@@ -154,10 +162,18 @@ class ProgramTranslator:
         if not in_dygraph_mode():
             return converted(dygraph_func)(*args, **kwargs)
         args = tuple(to_variable(x) if isinstance(x, np.ndarray) else x for x in args)
+        if _inside.get():
+            return dygraph_func(*args, **kwargs)
         described = _described(args, kwargs)
-        outputs = dygraph_func(*args, **kwargs)
-        self._last_call = dygraph_func, described  # only after, so that the outermost call stays
-        return outputs
+        outer = _inside.set(True)
+        try:
+            outputs = dygraph_func(*args, **kwargs)
+        finally:
+            _inside.reset(outer)
+        self._last_call = dygraph_func, described
+        # What a program's run would return: only variables, and no list of one.
+        outputs = mapped(_as_variable, outputs)
+        return outputs[0] if type(outputs) in (list, tuple) and len(outputs) == 1 else outputs
 
     def get_func(self, dygraph_func: Function) -> Function:
         """The function rewritten so that, in static mode, it adds its operators to the program."""
@@ -196,6 +212,10 @@ class ProgramTranslator:
         traced = TracedLayer(built.main_program, built.parameters, *names)
         Executor().run(built.startup_program, scope=traced._scope)
         traced.save_inference_model(dirname, feed, fetch)
+
+
+def _as_variable(value: Any) -> Any:
+    return to_variable(np.array([value], dtype_of(value))) if isinstance(value, NUMBERS) else value
 
 
 def _described(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
