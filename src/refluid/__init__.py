@@ -13,18 +13,26 @@ if TYPE_CHECKING:
     from refluid import compat, fluid, reader
     from refluid.compat.alias import install
     from refluid.fluid.reader_decorators import batch
+    from refluid.ops import Op, apply, constant, floats, ints, many, need, optional, tensors
+    from refluid.runtime.serving import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["batch", "compat", "fluid", "install", "reader"]
+__all__ = ["Model", "batch", "compat", "fluid", "install", "load", "reader"]
+__all__ += ["Op", "apply", "constant", "floats", "ints", "many", "need", "optional", "tensors"]
 
-_FUNCTIONS = {"batch": "refluid.fluid.reader_decorators", "install": "refluid.compat.alias"}
+_HOMES = {
+    "batch": "refluid.fluid.reader_decorators",
+    "install": "refluid.compat.alias",
+    "load": "refluid.runtime.serving",
+    "Model": "refluid.runtime.serving",
+}
 
 
 def __getattr__(name: str) -> object:
-    if name in _FUNCTIONS:
-        return getattr(import_module(_FUNCTIONS[name]), name)
-    if name in __all__:
+    if name in ("compat", "fluid", "reader"):
         return import_module(f"refluid.{name}")
+    if name in __all__:
+        return getattr(import_module(_HOMES.get(name, "refluid.ops")), name)
     raise AttributeError(f"module 'refluid' has no attribute {name!r}")
 
 

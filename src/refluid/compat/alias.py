@@ -21,8 +21,11 @@ _MODULES = {
     "paddle": "refluid.compat.paddle",
     "paddle.batch": "refluid.fluid.reader_decorators",
     "paddle.compat": "refluid.compat",
+    "paddle.inference": "refluid.compat.inference",
     "paddle.reader": "refluid.reader",
     "paddle.reader.decorator": "refluid.fluid.reader_decorators",
+    "paddle.utils": "refluid.compat.utils",
+    "paddle.utils.plot": "refluid.compat.utils.plot",
     "paddle.version": "refluid.compat.version",
 }
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.formats import paddle2
 from refluid.formats.damage import HEAD_BYTES, DamagedFile, explain
 from refluid.formats.limits import MAX_BLOCK_DEPTH, MAX_LOD_LEVELS, MAX_PROGRAM_BYTES, MAX_RANK
 from refluid.formats.schema import new_message, parse_message
@@ -47,6 +48,12 @@ _ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "l": Long,
     "blocks_idx": BlockRefs,
     "longs": Longs,
+    "float64s": Floats,
+    "var_name": lambda name: paddle2.Variables([_text(name)]),
+    "vars_name": lambda names: paddle2.Variables(map(_text, names)),
+    "float64": float,
+    "scalar": paddle2.read_scalar,
+    "scalars": lambda scalars: [*map(paddle2.read_scalar, scalars)],
 }
 _FIELDS = list(_ATTRIBUTES)
 _MARKED = {
@@ -73,8 +80,10 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
     try:
         if len(data) > MAX_PROGRAM_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_PROGRAM_BYTES:,} bytes")
-        program = ProgramDesc([_read_block(b) for b in parse_message("Program", data).blocks])
+        message = parse_message("Program", data)
+        program = ProgramDesc([*map(_read_block, message.blocks)])
         _check_blocks(program.blocks)
+        paddle2.translate(program, message.version.version)
     except ValueError as cause:
         head = bytes(data[:HEAD_BYTES])
         raise DamagedFile(explain(source, "a Fluid program", head, cause)) from None
@@ -145,7 +154,7 @@ def _read_op(message: Any) -> OpDesc:
         if not 0 <= attr.type < len(_FIELDS):
             raise ValueError(
                 f"the attribute {_text(attr.name)!r} of {op.type!r} has the type {attr.type}, "
-                "which Fluid 1.8 does not know; a later Paddle may have saved it"
+                "which neither Fluid nor Paddle 2 knows; a later Paddle may have saved it"
             )
         field = _FIELDS[attr.type]
         op.attrs[_text(attr.name)] = _ATTRIBUTES[field](getattr(attr, field))

@@ -56,7 +56,14 @@ _MESSAGES = {
         (13, "l", "int64"),
         (14, "blocks_idx*", "int32"),
         (15, "longs*", "int64"),
+        (16, "float64s*", "double"),  # Paddle 2 added those from here on
+        (17, "var_name", "bytes"),
+        (18, "vars_name*", "bytes"),
+        (19, "float64", "double"),
+        (20, "scalar", "Scalar"),
+        (21, "scalars*", "Scalar"),
     ],
+    "Scalar": [(1, "type!", "int32"), (2, "b", "bool"), (3, "i", "int64"), (4, "r", "double")],
 }
 _LABELS = {"!": "LABEL_REQUIRED", "*": "LABEL_REPEATED"}
 

@@ -35,6 +35,7 @@ from refluid.ops import (
     math,
     nn,
     optimizers,
+    paddle2,
     random,
     readers,
     recurrent,

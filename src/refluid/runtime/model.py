@@ -26,9 +26,7 @@ class SavedModel:
     @classmethod
     def find(cls, path: StrPath) -> "SavedModel":
         """From a model's folder, its program file, or the prefix of its `.pdmodel`."""
-        file = find_program(path)
-        stored = stored_variables(read_unverified(file))
-        return cls.from_files(file, find_combined(file, [var.name for var in stored]))
+        return cls.from_files(*find_files(path))
 
     @classmethod
     def from_files(cls, program_file: Path, params_file: Path | None) -> "SavedModel":
@@ -72,6 +70,12 @@ def store(tensors: Mapping[str, Tensor], scope: Scope) -> None:
     """Put values where a run would find them."""
     for name, tensor in tensors.items():
         (scope.find_var(name) or scope.var(name)).write(tensor)
+
+
+def find_files(path: StrPath) -> tuple[Path, Path | None]:
+    """A model's program file, and its combined parameter file if it has one."""
+    file = find_program(path)
+    return file, find_combined(file, [var.name for var in stored_variables(read_unverified(file))])
 
 
 def read_unverified(program_file: Path) -> ProgramDesc:
