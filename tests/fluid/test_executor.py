@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 
@@ -39,6 +40,16 @@ def test_use_prune_runs_only_the_optimizers_that_are_named(out):
         len(fluid.Executor().run(feed={"y": ONES}, fetch_list=[other, update], use_prune=True)) == 1
     )
     assert weight() == before
+
+
+def test_a_result_of_one_element_passes_for_a_number():
+    (loss,) = fluid.Executor().run(None, {"x": [2.5]}, [fluid.data("x", [1]) * 1])
+    assert (float(loss), int(loss), "%.1f" % (0 + loss / 5)) == (2.5, 2, "0.5")
+    assert repr(loss) == "array([2.5], dtype=float32)"
+    assert type(np.mean(loss)) is type(loss.max()) is type(loss[0]) is np.float32
+    assert type(loss + np.ones(2)) is type(pickle.loads(pickle.dumps(loss))) is np.ndarray
+    with fluid.dygraph.guard():
+        assert float(fluid.dygraph.to_variable(loss).numpy()) == 2.5
 
 
 def test_scopes_are_separate(out):

@@ -13,6 +13,7 @@ from refluid.ops import Context
 from refluid.runtime.feeding import feed_value
 from refluid.runtime.plan import plan_for
 from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
+from refluid.values.results import as_result
 
 _scopes = [Scope()]
 
@@ -142,7 +143,7 @@ def _fetched(name: str, tensor: Tensor | None, as_array: bool) -> Any:
     if not as_array:
         return hold(tensor)
     if tensor.spec.kind == VarType.LOD_TENSOR and tensor.data is not None and not tensor.spec.lod:
-        return tensor.data
+        return as_result(tensor.data)
     return as_numpy(hold(tensor), name)
 
 
@@ -155,7 +156,7 @@ def as_numpy(tensor: Any, name: str = "the tensor") -> Any:
             f"{name!r} has a LoD, which an array would lose; pass return_numpy=False to "
             "Executor.run, and call np.array on the result for its rows"
         )
-    return np.array(tensor)
+    return as_result(np.array(tensor))
 
 
 def _fetch_var(name: str, scope: Scope | None = None, return_numpy: bool = True) -> Any:

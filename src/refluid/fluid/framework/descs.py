@@ -44,15 +44,17 @@ def attr_type(value: Any) -> AttrType:
     return AttrType(_ATTR_TYPES.index(type(attribute_value(value))))
 
 
-@dataclass(frozen=True)
 class VarDescView:
-    """Reads and changes a variable's declaration."""
-
-    program: ProgramDesc
-    block: BlockDesc
-    ir: VarDesc
+    """Reads and changes a variable's declaration. Made from a name, it belongs to no program."""
 
     VarType = VarType
+
+    def __init__(
+        self, var: VarDesc | str, program: ProgramDesc | None = None, block: BlockDesc | None = None
+    ) -> None:
+        self.ir = VarDesc(var) if isinstance(var, str) else var
+        self.program = program or ProgramDesc()
+        self.block = block or BlockDesc(vars={self.ir.name: self.ir})
 
     def _set(self, **fields: Any) -> None:
         vars(self.ir).update(fields)
@@ -258,12 +260,12 @@ class BlockDescView:
         return self.ir.forward_block_idx
 
     def all_vars(self) -> list[VarDescView]:
-        return [VarDescView(self.program, self.ir, var) for var in self.ir.vars.values()]
+        return [VarDescView(var, self.program, self.ir) for var in self.ir.vars.values()]
 
     def var(self, name: str | bytes) -> VarDescView:
         """The block's variable of that name, made if need be."""
         var = self.ir.vars.setdefault(_text(name), VarDesc(_text(name)))
-        return VarDescView(self.program, self.ir, var)
+        return VarDescView(var, self.program, self.ir)
 
     def has_var(self, name: str | bytes) -> bool:
         return _text(name) in self.ir.vars

@@ -15,6 +15,7 @@ from refluid.ops import GRAD
 from refluid.runtime.eager import Eager, Mark, tape_gradients
 from refluid.runtime.feeding import feed_value
 from refluid.values import Array, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
+from refluid.values.results import as_result
 
 
 @Variable.register
@@ -97,7 +98,7 @@ class VarBase(Arithmetic, Eager):
         """A copy of the value."""
         data = self.tensor and self.tensor.data
         need(data is not None, f"the variable {self.name!r} has no value yet")
-        return data.to_dense() if isinstance(data, SparseRows) else np.array(data)
+        return data.to_dense() if isinstance(data, SparseRows) else as_result(np.array(data))
 
     def value(self) -> "_Contents":
         """What `get_tensor` or `get_selected_rows` is called on, as on a scope's variable."""
@@ -145,7 +146,7 @@ class VarBase(Arithmetic, Eager):
         data = self._grad.tensor.data
         if isinstance(data, SparseRows):
             return np.array(data.values), np.array(data.rows)
-        return np.array(data)
+        return as_result(np.array(data))
 
     def clear_gradient(self) -> None:
         """Make the gradient zeros, if there is one. A sparse one is dropped."""

@@ -24,6 +24,8 @@ def checked_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
 class Variable(Arithmetic, metaclass=ABCMeta):
     """A name in a block, with a declared shape and dtype. It has a value only during a run."""
 
+    stop_gradient = False
+
     def __init__(
         self,
         block: "Block",
@@ -104,7 +106,7 @@ class Variable(Arithmetic, metaclass=ABCMeta):
 
     @property
     def desc(self) -> VarDescView:
-        return VarDescView(self.block.program.ir, self.block.ir, self.ir)
+        return VarDescView(self.ir, self.block.program.ir, self.block.ir)
 
     def to_string(self, throw_on_error: bool, with_details: bool = False) -> str:
         """The declaration, as protobuf text."""
