@@ -3,6 +3,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from refluid.kernels import winograd
 from refluid.kernels.convolution import DirectProducts
 from refluid.ops.nn.convolution import PatchProducts
 from refluid.ops.nn.windows import Slide
@@ -18,8 +19,8 @@ AXES = st.builds(
 )
 
 
-def check(randn, way, batch, groups, channels, filters, flipped=False):
-    plain, direct = PatchProducts(way, groups), DirectProducts(way, groups)
+def check(randn, way, batch, groups, channels, filters, flipped=False, kind=DirectProducts):
+    plain, direct = PatchProducts(way, groups), kind(way, groups)
     image = randn(batch, groups * channels, *(axis.size for axis in way))
     weights, bias = randn(groups * filters, channels, *plain.kernel), randn(groups * filters)
     result = randn(batch, groups * filters, *plain.stops)
@@ -51,9 +52,25 @@ def test_any_geometry_matches_the_specification(
     check(randn, way, batch, groups, channels, filters, flipped)
 
 
-@pytest.mark.parametrize(("size", "batch"), [(3, 151), (70, 2)], ids=["many small", "few large"])
-def test_images_that_take_several_rounds(randn, threads, size, batch):
-    check(randn, [Slide(size, 3, 1, 1, 1, 1)] * 2, batch, 1, 5, 13)
+@settings(max_examples=60)
+@given(AXES, AXES, st.integers(1, 7), st.integers(1, 7), st.integers(1, 8), st.booleans())
+def test_winograd_matches_the_specification(
+    randn, threads, monkeypatch, down, across, batch, channels, filters, flipped
+):
+    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 0)
+    monkeypatch.setattr(winograd, "_FEWEST_PIXELS", 0)
+    way = [
+        down._replace(size=down.size + 5, kernel=3, stride=1, dilation=1),
+        across._replace(stride=1),
+    ]
+    assume(across.reach <= across.before + across.size + across.after)
+    check(randn, way, batch, 1, channels, filters, flipped, winograd.WinogradProducts)
+
+
+@pytest.mark.parametrize("kind", [DirectProducts, winograd.WinogradProducts])
+@pytest.mark.parametrize(("size", "batch"), [(5, 151), (75, 2)], ids=["many small", "few large"])
+def test_images_that_take_several_rounds(randn, threads, size, batch, kind):
+    check(randn, [Slide(size, 3, 1, 1, 1, 1)] * 2, batch, 1, 10, 13, kind=kind)
 
 
 def test_shapes_that_do_not_fit_are_refused(randn):

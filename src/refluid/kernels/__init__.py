@@ -1,7 +1,7 @@
 """Tuned code and its thread pool: float32 arrays in, float32 arrays out.
 
-Every module here but `pool` imports Numba, so each is loaded when it is first named, as in
-`kernels.matmul.pack(weight)`.
+Every module here but `pool` and `ranks` imports Numba, so each is loaded when it is first named,
+as in `kernels.matmul.pack(weight)`.
 """
 
 import importlib
@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from refluid.kernels import (  # noqa: F401
-        convolution,
         crf,
         fused,
         gelu,
         gru,
         lstm,
         matmul,
+        maxima,
         norms,
         pool,
         projection,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         segments,
         softmax,
         walk,
+        winograd,
     )
 
 

@@ -17,6 +17,7 @@ from refluid.kernels.jit import (
     Matrix,
     OutCube,
     OutMatrix,
+    Row,
     helper,
     inlined,
     kernel,
@@ -27,7 +28,9 @@ from refluid.kernels.simd import LANES
 from refluid.kernels.taps import DOT_ROWS, DOT_TAPS, PANELS, add_dots, weighted_sums
 from refluid.kernels.tile import ROWS, window
 
-_PLACES = 1200  # in a plane, unless one image has more: DOT_ROWS fit in the first-level cache
+# Places in a plane, unless one image has more. Sums of taps want all planes in the second-level
+# cache; dot products want them as long as fits DOT_ROWS of them in the first.
+SHORT, LONG = 300, 1200
 
 
 class Layout(NamedTuple):
@@ -42,7 +45,7 @@ class Layout(NamedTuple):
 
 
 @lru_cache(256)
-def _layout(way: tuple[Any, ...], channels: int, filters: int, batch: int) -> Layout:
+def layout_of(way: tuple[Any, ...], channels: int, filters: int, batch: int, places: int) -> Layout:
     # Along each axis, a tap reads one phase, some whole steps away from the result's own place.
     moves = [[divmod(j * a.dilation - a.before, a.stride) for j in range(a.kernel)] for a in way]
     reach = [(max(-steps[0][0], 0), max(steps[-1][0], 0)) for steps in moves]
@@ -51,7 +54,7 @@ def _layout(way: tuple[Any, ...], channels: int, filters: int, batch: int) -> La
         for axis, (back, on) in zip(way, reach)
     )
     margin = -(-(max(reach[0]) * pitch + max(reach[1])) // LANES) * LANES
-    rounds = -(-batch // max(_PLACES // (lines * pitch), 1))
+    rounds = -(-batch // max(places // (lines * pitch), 1))
     capacity = -(-batch // rounds)
     # An odd number of vectors, so that the channels fall on different cache sets.
     length = ((2 * margin + capacity * lines * pitch) // LANES + 3 | 1) * LANES
@@ -94,8 +97,26 @@ class DirectProducts:
         self.way, self.groups = tuple(way), groups
         self.sizes, self.kernel, self.stops = zip(*((a.size, a.kernel, a.stops) for a in way))
 
-    def _prepare(self, image: Images, filter: Images, result: Images) -> tuple[Layout, int]:
-        """The tables, and how many threads to use."""
+    def result(self, image: Images, filter: Images, bias: Row | None = None) -> OutImages:
+        out = np.empty((len(image), len(filter), *self.stops), np.float32)
+        bias = np.zeros(len(filter), np.float32) if bias is None else bias
+        by_group = bias.reshape(self.groups, len(filter) // self.groups)
+        self._result(image, filter, by_group, out, self._threads(image, filter, out))
+        return out
+
+    def image(self, result: Images, filter: Images) -> OutImages:
+        out = np.empty((len(result), filter.shape[1] * self.groups, *self.sizes), np.float32)
+        bias = np.zeros((self.groups, filter.shape[1]), np.float32)
+        self._image(result, filter, bias, out, self._threads(out, filter, result))
+        return out
+
+    def filter(self, image: Images, result: Images) -> OutImages:
+        out = np.empty((result.shape[1], image.shape[1] // self.groups, *self.kernel), np.float32)
+        self._filter(image, result, out, self._threads(image, out, result))
+        return out
+
+    def _threads(self, image: Images, filter: Images, result: Images) -> int:
+        """How many to use, once the shapes are checked."""
         filters, channels, *kernel = filter.shape
         if (
             image.shape != (len(result), channels * self.groups, *self.sizes)
@@ -104,9 +125,11 @@ class DirectProducts:
             or filters % self.groups
         ):
             raise ValueError(f"{image.shape} and {filter.shape} do not give {result.shape}")
-        count = pool.shares(result.size * max(filter[0].size, 32))
-        share = -(-len(image) // count)
-        return _layout(self.way, channels, filters // self.groups, share), count
+        return pool.shares(result.size * max(filter[0].size, 32))
+
+    def _direct_layout(self, filter: Images, batch: int, count: int, places: int) -> Layout:
+        share = -(-batch // count)
+        return layout_of(self.way, filter.shape[1], len(filter) // self.groups, share, places)
 
     def _parts(self, batch: int, rows: int, count: int) -> list[tuple[slice, ...]]:
         """For each thread: its images, groups, rows of a group, and channels read and written."""
@@ -136,52 +159,48 @@ class DirectProducts:
             tasks.append(partial(_correlate, read, channels, *own, *tables))
         pool.run(tasks)
 
-    def result(self, image: Images, filter: Images, bias: Matrix | None = None) -> OutImages:
-        out = np.empty((len(image), len(filter), *self.stops), np.float32)
-        layout, count = self._prepare(image, filter, out)
+    def _result(
+        self, image: Images, filter: Images, bias: Matrix, out: OutImages, count: int
+    ) -> None:
+        layout = self._direct_layout(filter, len(image), count, SHORT)
         weights = np.ascontiguousarray(filter).reshape(self.groups, -1, filter[0].size)
-        bias = np.zeros(len(filter), np.float32) if bias is None else bias
         tables = layout.image_phases, layout.result_phases, layout.result_taps, *layout[:2]
-        self._correlate(image, weights, bias.reshape(weights.shape[:2]), out, count, *tables)
-        return out
+        self._correlate(image, weights, bias, out, count, *tables)
 
-    def image(self, result: Images, filter: Images) -> OutImages:
-        channels = filter.shape[1]
-        out = np.empty((len(result), channels * self.groups, *self.sizes), np.float32)
-        layout, count = self._prepare(out, filter, result)
+    def _image(
+        self, result: Images, filter: Images, bias: Matrix, out: OutImages, count: int
+    ) -> None:
+        layout = self._direct_layout(filter, len(result), count, SHORT)
         if len(layout.image_phases) < self.way[0].stride * self.way[1].stride:
             out.fill(0)  # no tap reads the other phases
         weights = np.ascontiguousarray(filter).reshape(self.groups, -1, filter[0, 0].size)
-        bias = np.zeros((self.groups, channels), np.float32)
         tables = layout.result_phases, layout.image_phases, layout.image_taps, *layout[:2]
-        self._correlate(result, weights[:, :channels], bias, out, count, *tables)
-        return out
+        self._correlate(result, weights[:, : filter.shape[1]], bias, out, count, *tables)
 
-    def filter(self, image: Images, result: Images) -> OutImages:
-        out = np.empty((result.shape[1], image.shape[1] // self.groups, *self.kernel), np.float32)
-        layout, count = self._prepare(image, out, result)
-        spans = pool.spans(len(image), count)
-        # The last column takes the spare taps, which round the table up to whole tiles.
-        sums = np.zeros(
-            (len(spans), self.groups, len(out) // self.groups, out[0].size + 1), np.float32
+    def _filter(self, image: Images, result: Images, out: OutImages, count: int) -> None:
+        layout, spans = (
+            self._direct_layout(out, len(image), count, LONG),
+            pool.spans(len(image), count),
         )
+        # The last column takes the spare taps, which round the table up to whole tiles.
+        shape = self.groups, len(out) // self.groups, out[0].size + 1
+        sums = np.zeros((len(spans), *shape), np.float32)
         tables = layout.image_phases, layout.result_phases, layout.result_taps, *layout[:2]
         pool.run(
             [partial(_match, image[s], result[s], own, *tables) for s, own in zip(spans, sums)]
         )
-        np.sum(sums[..., :-1], 0, out=out.reshape(*sums.shape[1:3], -1))
-        return out
+        np.sum(sums[..., :-1], 0, out=out.reshape(*shape[:2], -1))
 
 
 @inlined
-def _places(images: Images, grid: Grid) -> int:
+def places_of(images: Images, grid: Grid) -> int:
     """How far the last pixel of these images lies from a plane's start."""
     count, _, height, width = images.shape
     return (count - 1) * grid[2] + (height - 1) * grid[1] + width if height * width else 0
 
 
 @helper
-def _sum_taps(
+def sum_taps(
     planes: Matrix, start: int, places: int, weights: Matrix, taps: Table, sums: OutMatrix
 ) -> None:
     for at in range(0, places, PANELS * LANES):
@@ -229,16 +248,16 @@ def _correlate(
             for p in range(len(target_phases)):
                 top, left, down, across = phase = _phase(target_phases, p)
                 pixels, end = own[:, :, top::down, left::across], target_phases[p, 4]
-                _sum_taps(planes, grid[0], _places(pixels, grid), weights[g], taps[done:end], sums)
+                sum_taps(planes, grid[0], places_of(pixels, grid), weights[g], taps[done:end], sums)
                 copy_out(sums, bias[g:], phase, grid, own)
                 done = end
 
 
 @helper
-def _dot_taps(
+def dot_taps(
     planes: Matrix, slopes: Matrix, start: int, places: int, taps: Table, sums: OutMatrix
 ) -> None:
-    step = (even_step(places, _PLACES) + LANES - 1) // LANES * LANES
+    step = (even_step(places, LONG) + LANES - 1) // LANES * LANES
     for at in range(start, start + places, step):
         length = min(step, start + places - at)
         for row in range(0, len(sums), DOT_ROWS):
@@ -268,4 +287,4 @@ def _match(
         for g in range(len(sums)):
             _deal(image[some, g * channels : (g + 1) * channels], image_phases, grid, planes)
             _deal(result[some, g * rows : (g + 1) * rows], result_phases, grid, slopes)
-            _dot_taps(planes, slopes, grid[0], _places(result[some], grid), taps, sums[g])
+            dot_taps(planes, slopes, grid[0], places_of(result[some], grid), taps, sums[g])

@@ -24,6 +24,16 @@ TABLE = [
     Case("layer_norm", X=ROWS + 9, **affine(37), begin_norm_axis=2),
     Case("layer_norm", X=ROWS, Bias=randn(300 * 37)),
     Case("relu", X=ROWS),
+    Case(
+        "pool2d",
+        X=randn(8, 12, 21, 19).round(),
+        pooling_type="max",
+        ksize=[3, 2],
+        strides=[2, 3],
+        paddings=[1, 0],
+        ceil_mode=True,
+        adaptive=each(False, True),
+    ),
     Case("softmax", X=each(ROWS, MASKED)),
     Case(
         "softmax_with_cross_entropy",

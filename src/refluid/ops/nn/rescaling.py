@@ -71,11 +71,11 @@ class norm(Op):
         return x, x.but([1 if i == axis else n for i, n in enumerate(x.shape)], lod=())
 
     def run(self, x: Array) -> tuple[Array, Array]:
-        length = np.sqrt(np.vecdot(x, x, axis=self.axis, keepdims=True) + self.epsilon)
+        length = np.sqrt((x * x).sum(self.axis, keepdims=True) + self.epsilon)
         return x / length, length
 
     def backward(self, out: Array, norm: Array, d_out: Array) -> Array:
-        return (d_out - out * np.vecdot(out, d_out, axis=self.axis, keepdims=True)) / norm
+        return (d_out - out * (out * d_out).sum(self.axis, keepdims=True)) / norm
 
     def grad(self, x: Value, out: Value, d_out: Value) -> Value:
         length = apply("sqrt", X=apply("sum_along", X=x * x, axis=self.axis) + self.epsilon)

@@ -45,6 +45,6 @@ class softmax(Op):
         return out * (d_out - apply("sum_along", X=d_out * out, axis=self.axis))
 
     def backward(self, out: Array, d_out: Array) -> Array:
-        d_x = d_out - np.vecdot(d_out, out, axis=self.axis, keepdims=True)
+        d_x = d_out - (d_out * out).sum(self.axis, keepdims=True)
         d_x *= out
         return d_x

@@ -1,4 +1,4 @@
-"""Convolution, normalisation, softmax and relu's gradient on their kernels."""
+"""Convolution, normalisation, softmax, relu and max pooling on their kernels."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,9 @@ from refluid.ops import lookup, size, tuned_kernel
 from refluid.ops.losses.labels import Picks
 from refluid.ops.nn.convolution import conv2d
 from refluid.ops.nn.normalization import Gradients, Sets
+from refluid.ops.nn.pooling import pool2d
 from refluid.ops.nn.softmax import LOWEST_LOGIT
+from refluid.ops.nn.windows import is_channels_last
 from refluid.values import Array, Spec
 
 # Below these sizes NumPy is quick enough, and Numba need not load.
@@ -49,7 +51,7 @@ def _suits_planes(self: conv2d, input: Spec, filter: Spec) -> bool:
 
 
 def _direct_products(*arguments: Any) -> Any:
-    return kernels.convolution.DirectProducts(*arguments)
+    return kernels.winograd.WinogradProducts(*arguments)
 
 
 for _name in (
@@ -110,6 +112,18 @@ def _long_sets(self: Any, x: Spec) -> bool:
 _replace("batch_norm", _long_sets, arithmetic=_Channels)
 _replace("inplace_abn", _long_sets, arithmetic=_Channels)
 _replace("layer_norm", _long_sets, arithmetic=_Rows)
+
+
+def _many_maxima(self: pool2d, x: Spec) -> bool:
+    is_plain = self.pooling_type == "max" and not is_channels_last(self.data_format)
+    return is_plain and size(x.shape) >= FEWEST_ELEMENTS
+
+
+@tuned_kernel("pool2d_backward", when=_many_maxima)
+def _max_pool_backward(self: pool2d, x: Array, d_out: Array) -> Array:
+    images, slopes = (each.reshape(-1, *each.shape[2:]) for each in (x, d_out))
+    lines, columns = ((spans.starts, spans.ends) for spans in self.boxes(x.shape[2:]))
+    return kernels.maxima.route(images, lines, columns, slopes).reshape(x.shape)
 
 
 def _long_rows(self: Any, x: Spec) -> bool:
