@@ -83,7 +83,9 @@ from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodten
 from refluid.fluid.memory import memory_optimize, release_memory
 from refluid.fluid.parallel_executor import ParallelExecutor
 from refluid.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from refluid.kernels import ranks as _ranks
 
+_ranks.announce()
 spellings.also_import_as(layers, layers, "io loss metric_op nn ops rnn tensor")
 spellings.also_import_as(core, sys.modules[__name__], "core_avx")
 for _module in (layers.control_flow, layers.learning_rate_scheduler, layers.sequence_lod):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, Self
 
+from refluid.fluid.across_ranks import prepared
 from refluid.fluid.data_parallel import Replicas, Roles, merged, shares
 from refluid.fluid.executor import Executor, _fetched, _flattened
 from refluid.fluid.framework import Operator, Program, as_list, cpu_places
@@ -32,7 +33,7 @@ class ExecutionStrategy(_Options):
 
 
 class BuildStrategy(_Options):
-    """How Fluid rewrote a program. Only `gradient_scale_strategy` has an effect."""
+    """How Fluid rewrote a program. Only `gradient_scale_strategy` and `num_trainers` count."""
 
     class ReduceStrategy(IntEnum):
         """Two ways to add up the places' gradients, with the same result."""
@@ -73,7 +74,7 @@ class CompiledProgram:
         if not isinstance(program_or_graph, Program):
             raise TypeError(f"CompiledProgram takes a Program, not {program_or_graph!r:.60}")
         self._program, self._build_strategy = program_or_graph, build_strategy or BuildStrategy()
-        self._is_data_parallel = False
+        self._is_data_parallel = self._on_all_ranks = False
         self._loss_name: str | None = None
         self._places: list[Any] = []
         self._replicas: dict[Scope, Replicas] = {}  # of the scope that was last used
@@ -114,8 +115,12 @@ class CompiledProgram:
         if not self._places:
             self._places = cpu_places() if self._is_data_parallel else [executor.place]
         strategy = self._build_strategy
-        if strategy.num_trainers > 1:
-            raise NotImplementedError("refluid does not have BuildStrategy.num_trainers yet")
+        if strategy.num_trainers > 1 and not self._on_all_ranks:
+            average = strategy.gradient_scale_strategy == _Scale.CoeffNumDevice
+            if strategy.sync_batch_norm and _trains_batch_norm(self._program):
+                raise NotImplementedError("refluid does not have sync_batch_norm; use one rank")
+            self._program = prepared(self._program, scope, strategy.num_trainers, average)
+            self._on_all_ranks = True
         if len(self._places) == 1 and strategy.gradient_scale_strategy != _Scale.Customized:
             values = executor.run(
                 self._program, feed, fetch_list, scope=scope, return_numpy=return_numpy
@@ -138,9 +143,12 @@ class CompiledProgram:
         seeds = {_Scale.CoeffNumDevice: 1 / places, _Scale.One: 1.0, _Scale.Customized: None}
         key = program.ir.revision, seeds[strategy.gradient_scale_strategy]
         if key not in self._roles:
-            types = {op.type for op in program.ir.blocks[0].ops}
-            if strategy.sync_batch_norm and "batch_norm_grad" in types and places > 1:
+            if strategy.sync_batch_norm and _trains_batch_norm(program) and places > 1:
                 raise NotImplementedError("refluid does not have sync_batch_norm; use one place")
             self._roles = {old: roles for old, roles in self._roles.items() if old[0] == key[0]}
             self._roles[key] = Roles(program, self._loss_name, key[1])
         return self._roles[key]
+
+
+def _trains_batch_norm(program: Program) -> bool:
+    return any(op.type == "batch_norm_grad" for op in program.ir.blocks[0].ops)

@@ -28,9 +28,23 @@ def _configured() -> int:
         value = os.environ.get(name, "").partition(",")[0].strip()
         if value.isdecimal() and int(value):
             return int(value)
+    return len(cores())
+
+
+def cores() -> set[int]:
+    """The cores on which this process may run."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def share_cores(processes: int) -> None:
+    """Take an equal share of the cores, for BLAS too, unless a number of threads has been set."""
+    from threadpoolctl import threadpool_limits
+
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(len(cores()) // processes, 1)))
+    _configured.cache_clear()
+    threadpool_limits(1 if _workers.count else _configured(), "blas")
 
 
 def threads() -> int:

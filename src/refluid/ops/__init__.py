@@ -29,6 +29,7 @@ from refluid.ops.value import Value
 # isort: split
 # Importing a family registers its operators. Each needs the names above.
 from refluid.ops import (
+    collective,
     control,
     files,
     losses,

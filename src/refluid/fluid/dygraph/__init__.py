@@ -19,4 +19,5 @@ from refluid.fluid.dygraph.jit import TracedLayer, declarative, dygraph_to_stati
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.dygraph.learning_rate_scheduler import *
 from refluid.fluid.dygraph.nn import *
+from refluid.fluid.dygraph.parallel import DataParallel, ParallelEnv, prepare_context
 from refluid.fluid.dygraph.static_runner import StaticModelRunner

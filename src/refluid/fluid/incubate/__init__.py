@@ -1,3 +1,3 @@
 """What Fluid had not yet declared stable."""
 
-from refluid.fluid.incubate import data_generator
+from refluid.fluid.incubate import data_generator, fleet
