@@ -107,9 +107,14 @@ def _forward(
 
 
 def backward(
-    cell: Gru, offsets: Indices, gates: Matrix, previous: Matrix, d_hidden: Matrix
-) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
-    """The gradients of the gates' input, the first state and the weight.
+    cell: Gru,
+    offsets: Indices,
+    gates: Matrix,
+    previous: Matrix,
+    d_hidden: Matrix,
+    of_weight: bool = True,
+) -> tuple[OutMatrix, OutMatrix, OutMatrix | None]:
+    """The gradients of the gates' input, the first state and, if asked for, the weight.
 
     `previous` is the state that each token's step began with.
     """
@@ -123,6 +128,8 @@ def backward(
         _backward(*cell, offsets, *own, d_state[sequences])
 
     run_parts(retreat, offsets, len(gates), cell.weights.size)
+    if not of_weight:
+        return d_gates, d_state, None
     d_weight = np.empty((width, 3 * width), np.float32)
     d_both, d_candidate = _halves(d_weight)
     matmul(previous.T, d_gates[:, : 2 * width], out=d_both)

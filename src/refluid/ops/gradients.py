@@ -4,6 +4,7 @@ A gradient is dense, SparseRows, a TensorArray, or ABSENT where nothing flowed b
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -63,8 +64,11 @@ class sum_(Op):
         need(all(shapes_fit(t.shape, first.shape) for t in shaped), "the shapes must be equal")
         return first
 
-    def run(self, x_tensor: list[Tensor]) -> Tensor:
-        return add_gradients([t for t in x_tensor if t.spec.shape != (0,)] or x_tensor[:1])
+    def run(self, x: list[Any], x_spec: list[Spec]) -> Any:
+        if len(x) == 2 and type(x[0]) is type(x[1]) is np.ndarray and x[0].size == x[1].size:
+            return x[0] + x[1]
+        terms = list(map(Tensor, x, x_spec))
+        return add_gradients([term for term in terms if term.spec.shape != (0,)] or terms[:1])
 
     def grad(self, x_spec: list[Value], d_out: Value) -> list[Value]:
         return [d_out] * len(x_spec)
@@ -109,11 +113,10 @@ class or_zeros(Op):
     def infer(self, like: Spec | None) -> Spec:
         return like or ABSENT.spec
 
-    def run(self, x_tensor: Tensor | None, like_spec: Spec | None) -> Tensor:
-        kind = like_spec.kind if like_spec else None
-        if x_tensor and x_tensor.data is not None:
-            both_dense = like_spec and kind == x_tensor.spec.kind == VarType.LOD_TENSOR
-            return Tensor(x_tensor.data, like_spec) if both_dense and like_spec else x_tensor
+    def run(self, x: Any, x_spec: Spec, like_spec: Spec | None) -> Any:
+        kind = like_spec and like_spec.kind
+        if x is not None:
+            return x if kind == x_spec.kind == VarType.LOD_TENSOR else Tensor(x, x_spec)
         if kind == VarType.LOD_TENSOR_ARRAY:
             return TensorArray().tensor()
         if like_spec and kind in (VarType.LOD_TENSOR, VarType.SELECTED_ROWS):

@@ -4,11 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from refluid.autodiff.dataflow import Symbol
-from refluid.ops import Op, add_values, apply
+from refluid.ops import add_values, apply
 from refluid.ops.tracing import Slots, current_tracer, tracing
 from refluid.runtime.graph import Graph, Node
 from refluid.runtime.loop import Body, loop
+from refluid.runtime.rewriting import stored_shape
 from refluid.runtime.simplifying import is_bias
+
+_TO_THE_END = 1 << 20
+_GRU_FIXED = {"Weight", "Bias"}
 
 
 def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None:
@@ -64,6 +68,8 @@ class _SumLifter:
         self.producers = {symbol: inner for inner in body.graph.nodes for symbol in inner.writes}
         self.readers = Counter(body.graph.reads())
         self.next_carried, self.listed, self.summed = body.results
+        self.joined: dict[object, Symbol] = {}
+        self.repeated: dict[Node, Slots] = {}
 
     def lift(self) -> None:
         pairs = list(zip(self.summed, self.node.outputs["Summed"]))
@@ -88,29 +94,55 @@ class _SumLifter:
         return self.node.outputs["Summed"][-1]
 
     def _after_loop(self, term: Symbol) -> Symbol | None:
-        producer = self.producers.get(term)
-        if not producer:
+        """The sum of a term over all steps, if there is a better way than step by step."""
+        if not (producer := self.producers.get(term)):
             return None
-        op: Op = producer.op
+        op = producer.op
         given = {slot: symbols[0] for slot, symbols in producer.inputs.items() if symbols}
-        is_product = op.backward_for and op.backward_for.type == "mul"
-        if is_product and [term] == producer.outputs["Y@GRAD"] and given["Y"] in self.captured:
-            weight, axes = self.captured[given["Y"]], op.attrs["y_num_col_dims"]
-            x = self._rows(given["X"], weight, 0, axes)
-            d_out = {"Out@GRAD": self._rows(given["Out@GRAD"], weight, axes, _TO_THE_END)}
-            return apply("mul_grad", X=x, Y=weight, y_num_col_dims=axes, **d_out)[1]
-        if op.type == "sum_like" and given["Like"] in self.captured:
-            bias = self.captured[given["Like"]]
-            if is_bias(bias, given["X"], op.attrs["axis"]):
-                return apply("sum_like", X=self._rows(given["X"], bias, 0, 1), Like=bias)
+        fixed = {slot: self.captured[s] for slot, s in given.items() if s in self.captured}
+        (slot,) = (slot for slot, symbols in producer.outputs.items() if term in symbols)
+        match op.backward_for.type if op.backward_for else op.type, slot:
+            case "mul", "Y@GRAD" if "Y" in fixed:
+                weight, axes = fixed["Y"], op.attrs["y_num_col_dims"]
+                x = self._rows(given["X"], weight, 0, axes)
+                d_out = {"Out@GRAD": self._rows(given["Out@GRAD"], weight, axes, _TO_THE_END)}
+                return apply("mul_grad", X=x, Y=weight, y_num_col_dims=axes, **d_out)[1]
+            case "sum_like", _ if "Like" in fixed and is_bias(
+                fixed["Like"], given["X"], op.attrs["axis"]
+            ):
+                rows = self._rows(given["X"], fixed["Like"], 0, 1)
+                return apply("sum_like", X=rows, Like=fixed["Like"])
+            case "shrink_rnn_memory", _ if op.backward_for and "X" in fixed:
+                return apply("sum_prefixes", X=self._array(given["Out@GRAD"]), Like=fixed["X"])
+            case "gru_unit", "Weight@GRAD" | "Bias@GRAD" if (
+                given.keys() & _GRU_FIXED <= fixed.keys()
+            ):
+                return self._whole_gru_step(producer, given, fixed)[slot][0]
         return None
 
+    def _whole_gru_step(
+        self, step: Node, given: dict[str, Symbol], fixed: dict[str, Symbol]
+    ) -> Slots:
+        """Rows are independent, so the same backward step can take those of all steps at once."""
+        if step not in self.repeated:
+            inputs = {slot: [fixed[slot]] for slot in given.keys() & _GRU_FIXED}
+            for slot, axis in ("HiddenPrev", 0), ("Hidden@GRAD", 0), ("Gate", 1):
+                inputs[slot] = [self._rows(given[slot], fixed["Weight"], axis, axis + 1)]
+            inputs["Input"] = inputs["Gate"]  # only its shape is read
+            self.repeated[step] = current_tracer().trace(step.op, inputs, {}, None)
+        return self.repeated[step]
+
     def _rows(self, step: Symbol, like: Symbol, start: int, end: int) -> Symbol:
+        key = step, stored_shape(like)[start:end] or (like, start)
+        if key not in self.joined:
+            attrs = {"start": start, "end": end}
+            self.joined[key] = apply("join_rows", X=self._array(step), Like=like, **attrs)
+        return self.joined[key]
+
+    def _array(self, step: Symbol) -> Symbol:
+        """A value of the body, from every step."""
         if step not in self.arrays:
             self.listed.append(step)
             self.arrays[step] = Symbol()
             self.node.outputs["Listed"].append(self.arrays[step])
-        return apply("join_rows", X=self.arrays[step], Like=like, start=start, end=end)
-
-
-_TO_THE_END = 1 << 20
+        return self.arrays[step]

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from refluid.autodiff.dataflow import Symbol
-from refluid.ir import need
+from refluid.ir import EnforceNotMet
 from refluid.ops import Context, Op, anything, arrays, ints, many, maybe_unset, optional
 from refluid.ops.gradients import ABSENT, add_gradients
 from refluid.runtime.graph import Graph
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import UNSET, WIDTH, tensor_at
+from refluid.runtime.step import SPEC, UNSET, WIDTH, tensor_at
 from refluid.values import Array, Tensor, TensorArray
 
 _VALUES = optional(many(maybe_unset(anything)))
@@ -96,31 +96,36 @@ class loop(Op):
         frame = routine.new_frame(ctx)
         places = dict(zip(body.parameters, routine.parameters))
         carried = [places[symbol] for symbol in body.carried]
-        entries = [(places[s], dict(array.entries())) for s, array in zip(body.scanned, scanned)]
+        entries = [
+            (_span(places[s]), dict(array.entries())) for s, array in zip(body.scanned, scanned)
+        ]
         for symbol, tensor in zip(body.carried + body.captured, carried_tensor + captured_tensor):
-            frame[places[symbol] : places[symbol] + WIDTH] = tensor or UNSET
+            frame[_span(places[symbol])] = tensor or UNSET
         carried_out, listed_out, summed_out = body.split(routine.results)
-        lists: list[list[Tensor | None]] = [[] for _ in listed_out]
+        lists: list[tuple[slice, list[Any]]] = [(_span(place), []) for place in listed_out]
         sums: list[list[Tensor]] = [[] for _ in summed_out]
+
+        condition = body.condition and places[body.condition]
+        handed = [(_span(to), _span(source)) for to, source in zip(carried, carried_out)]
 
         count = 0
         for index in self._indices(steps):
-            if body.condition and not _holds(frame[places[body.condition]]):
+            if condition and not _holds(frame[condition]):
                 break
-            for place, items in entries:
-                frame[place : place + WIDTH] = items.get(index, UNSET)
+            for span, items in entries:
+                frame[span] = items.get(index, UNSET)
             routine.run(frame)
-            for place, items_so_far in zip(listed_out, lists):
-                items_so_far.append(tensor_at(frame, place))
+            for span, steps_so_far in lists:
+                steps_so_far.append(frame[span])
             for place, terms in zip(summed_out, sums):
                 _accumulate(terms, tensor_at(frame, place) or ABSENT)
-            for place, value in zip(carried, [frame[p : p + WIDTH] for p in carried_out]):
-                frame[place : place + WIDTH] = value
+            for to, value in [(to, frame[source]) for to, source in handed]:
+                frame[to] = value
             count += 1
 
         return (
-            [Tensor(*frame[place : place + WIDTH]) for place in carried],
-            [TensorArray(items[:: -1 if self.reverse else 1]).tensor() for items in lists],
+            [Tensor(*frame[_span(place)]) for place in carried],
+            [_listed(each[::-1] if self.reverse else each) for _, each in lists],
             [add_gradients(terms) for terms in sums],
             Tensor(np.array([count]), _COUNT),
         )
@@ -134,9 +139,17 @@ class loop(Op):
 _COUNT = ABSENT.spec.but(shape=[1], dtype="int64")
 
 
+def _span(place: int) -> slice:
+    return slice(place, place + WIDTH)
+
+
+def _listed(steps: list[Any]) -> Tensor:
+    return TensorArray([step[SPEC] and tuple.__new__(Tensor, step) for step in steps]).tensor()
+
+
 def _holds(condition: Array | None) -> bool:
-    need(condition is not None, "the loop's condition has no value")
-    need(np.size(condition) == 1, "the loop's condition must be one boolean")  # type: ignore[arg-type]
+    if condition is None or condition.size != 1:
+        raise EnforceNotMet("the loop's condition must have a value, which is one boolean")
     return bool(condition)
 
 

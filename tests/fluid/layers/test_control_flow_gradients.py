@@ -8,8 +8,8 @@ from refluid.fluid import layers
 ALSO_COVERS = """
     array_to_lod_tensor branch_steps count_steps entry_or_absent if_selected join_rows join_steps
     lod_rank_table lod_tensor_to_array loop max_sequence_len only_entry or_zeros read_from_array
-    reorder_lod_tensor_by_rank select_input shrink_rnn_memory split_steps tensor_array_to_tensor
-    without_entry write_to_array
+    reorder_lod_tensor_by_rank select_input shrink_rnn_memory split_steps sum_prefixes
+    tensor_array_to_tensor without_entry write_to_array
 """.split()  # noqa: SIM905
 
 
@@ -177,6 +177,16 @@ def test_dynamic_rnn(rng, body):
         for n in ([2, 4, 1], [0, 2, 0], [0, 0, 0])
     ]
     check_gradients(rnn(), feeds)
+
+
+def test_gru_unit_in_a_loop(rng):
+    x, rnn = variable("x", [None, 3], 1), layers.DynamicRNN()
+    with rnn.block():
+        now, state = rnn.step_input(x), rnn.memory(shape=[2], dtype="float64")
+        new = layers.gru_unit(layers.fc(now, 6), state, 6)[0]
+        rnn.update_memory(state, new)
+        rnn.output(new)
+    check_gradients(rnn(), [{"x": sequences(rng, n)} for n in ([2, 4, 1], [0])])
 
 
 def test_dynamic_rnn_inside_dynamic_rnn(rng):

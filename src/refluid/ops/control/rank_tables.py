@@ -195,3 +195,18 @@ class reorder_lod_tensor_by_rank(Op):
         d_x = np.empty_like(d_out)
         d_x[self.order(x_spec, rank_table)[0]] = d_out
         return d_x
+
+
+class sum_prefixes(Op):
+    """The sum of an array's entries, each of which stands for the leading rows of Like."""
+
+    inputs = {"X": constant(arrays), "Like": constant(tensors)}
+
+    def infer(self, like: Spec) -> Spec:
+        return like
+
+    def run(self, x: TensorArray, like_spec: Spec) -> Array:
+        total = np.zeros(like_spec.shape, like_spec.dtype)
+        for rows, _, _ in x.entries().values():
+            total[: len(rows)] += rows
+        return total

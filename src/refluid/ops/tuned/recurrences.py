@@ -96,10 +96,11 @@ def _gru_unit(
 @tuned_kernel("gru_unit_backward", when=_worth_it)
 def _gru_unit_backward(
     self: gru_unit, hidden_prev: Array, weight_tensor: Tensor, gate: Array, d_hidden: Array
-) -> tuple[Array, ...]:
+) -> tuple[Any, ...]:
     cell, offsets = _gru_cell(self, weight_tensor, False, True), np.arange(len(gate) + 1)
-    gradients = kernels.gru.backward(cell, offsets, gate, hidden_prev, d_hidden)
-    return *gradients, gradients[0].sum(0, keepdims=True)
+    of_weight = "d_weight" in self.wanted
+    gradients = kernels.gru.backward(cell, offsets, gate, hidden_prev, d_hidden, of_weight)
+    return *gradients, gradients[0].sum(0, keepdims=True) if "d_bias" in self.wanted else None
 
 
 @tuned_kernel("lstm", when=_worth_it)
