@@ -170,7 +170,7 @@ class gather_tree(Op):
     def run(self, ids: Array, parents: Array) -> Array:
         need_within("a parent", parents[1:], ids.shape[2] - 1)
         out = np.empty_like(ids)
-        sources, beams = np.indices(ids.shape[1:], sparse=True)
+        sources, beams = np.arange(ids.shape[1])[:, None], np.arange(ids.shape[2])
         for step in reversed(range(len(ids))):
             out[step], beams = ids[step, sources, beams], parents[step, sources, beams]
         return out
