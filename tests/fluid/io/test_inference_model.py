@@ -12,11 +12,11 @@ from refluid.ir import OpDesc
 
 
 @pytest.mark.parametrize("names", [{}, {"model_filename": "model", "params_filename": "params"}])
-def test_a_model_gives_the_same_scores_and_the_program_is_untouched(names, tmp_path):
+def test_a_model_gives_the_same_scores_and_the_program_gains_only_its_output(names, tmp_path):
     tagger = Tagger()
-    before, expected = tagger.main.desc.serialize_to_string(), tagger.run()
+    before, expected = [op.type for op in tagger.main.global_block().ops], tagger.run()
     outputs = tagger.export(tmp_path, **names)
-    assert tagger.main.desc.serialize_to_string() == before
+    assert [op.type for op in tagger.main.global_block().ops] == [*before, "scale"]
     with fluid.scope_guard(fluid.Scope()):
         program, feeds, [target] = io.load_inference_model(tmp_path, tagger.executor, **names)
         np.testing.assert_array_equal(tagger.run(program, target), expected)

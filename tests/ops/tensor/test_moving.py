@@ -21,6 +21,7 @@ def padded(mode, *widths, **options):
 
 RESHAPING = [
     Case("reshape", X=X, shape=[0, -1], expect=shaped(2, 12)),
+    Case("reshape2", X=randn(0, 6), shape=[0, 2, -1], expect=np.zeros((0, 2, 3))),
     Case("reshape2", X=X, Shape=ints(4, 0, -1), expect=shaped(4, 3, 2)),
     Case("reshape2", X=X, ShapeTensor=[ints(-1), ints(6)], expect=shaped(4, 6)),
     Case("reshape2", X=ragged([2, 1]), shape=[-1, 3, 1], lod=[[2, 1]]),

@@ -40,8 +40,9 @@ def save_inference_model(
         raise ValueError("feeded_var_names must be a list of variables' names")
     if not all(isinstance(var, Variable) for var in targets) or not targets:
         raise ValueError("target_vars must be a list of one or more Variables")
-    program = program_of(main_program).clone()
+    program = program_of(main_program)  # as in Fluid, the caller's program gains the outputs too
     outputs = [_append_output(program, var.name, index) for index, var in enumerate(targets)]
+    program = program.clone()
     model_name = Path(model_filename or MODEL_FILE).name
     if export_for_deployment:
         program = _deployable(program, feeds, outputs)
@@ -125,6 +126,7 @@ def _append_output(program: Program, target: str, index: int) -> str:
         op.type = "scale"
         op.attrs |= {"scale": 1.0, "bias": 0.0, "bias_after_scale": True}
     block.ir.ops.append(op)
+    program.ir.revision += 1
     return name
 
 

@@ -1,6 +1,7 @@
 """The same elements in another shape, and a tensor's shape as a value."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -63,7 +64,11 @@ class reshape(Reshaping):
         need(self.shape.count(-1) <= 1, f"{asked} may have only one -1")
         count, rest = size(shape), size([n for n, own in zip(sizes, self.shape) if own != -1])
         if -1 in self.shape and count >= 0 and rest >= 0:
-            sizes[self.shape.index(-1)] = count // max(rest, 1)
+            # Copied axes cancel out, so that an empty batch keeps its width.
+            others = size(
+                [n for n, own in zip_longest(shape, self.shape[: len(shape)]) if own != 0]
+            )
+            sizes[self.shape.index(-1)] = others // size([n for n in self.shape if n > 0])
         need(fits(size(sizes), count), f"{asked} cannot hold the {count} elements of X")
         return sizes
 
