@@ -1,5 +1,8 @@
 """The commands, their options and their help."""
 
+import io
+import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +11,7 @@ from typing import Annotated
 import typer
 
 from refluid import __version__
+from refluid.cli import export
 from refluid.cli.run import run as run_program
 from refluid.compat import activation
 
@@ -43,6 +47,21 @@ def _reporting_os_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
+@contextmanager
+def _reporting_bad_files() -> Iterator[None]:
+    """Names from files may hold anything, even what the terminal cannot encode."""
+    from refluid.cli.summary import printable
+    from refluid.ir import EnforceNotMet
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except (EnforceNotMet, OSError) as error:
+        typer.echo("\n".join(map(printable, f"refluid: {error}".splitlines())), err=True)
+        raise typer.Exit(1) from None
+
+
 @app.callback()
 def options(
     version: Annotated[
@@ -72,6 +91,9 @@ def run(
     run_program(program, keep_paddle, legacy)
 
 
+app.command(epilog=export.EXAMPLE)(export.export)
+
+
 @app.command(epilog="Example: refluid activate && python train.py")
 def activate(keep_paddle: KeepPaddle = False) -> None:
     """Make `import paddle.fluid` find refluid in every program of this virtual environment."""
@@ -88,6 +110,49 @@ def deactivate() -> None:
     with _reporting_os_errors():
         was_active = activation.deactivate()
     print("refluid is deactivated." if was_active else "refluid was not activated here.")
+
+
+@app.command(epilog="Example: refluid inspect lac_model --graph lac.svg")
+def inspect(
+    model: Annotated[Path, typer.Argument(help="A model's folder, program file or prefix.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="OUT.svg", help="Draw the network in this file.")
+    ] = None,
+) -> None:
+    """Show a saved model's inputs, outputs, operators and parameters, and what cannot be run."""
+    from refluid.cli.drawing import draw
+    from refluid.cli.summary import as_text, summarize
+    from refluid.formats.folder import save_file
+    from refluid.formats.layout import find_program
+    from refluid.runtime.model import read_unverified
+
+    if graph and graph.suffix.lower() != ".svg":
+        raise typer.BadParameter("the drawing is SVG; end its name in .svg", param_hint="--graph")
+    with _reporting_bad_files():
+        file = find_program(model)
+        program = read_unverified(file)
+        summary = summarize(program, file)
+        if graph:
+            picture = draw(program)
+            save_file(graph, lambda out: out.write(picture))
+    print(json.dumps(summary, indent=2) if as_json else as_text(summary))
+
+
+@app.command(epilog="Example: refluid check train.py src/")
+def check(
+    paths: Annotated[list[Path], typer.Argument(help="Scripts, notebooks or source trees.")],
+) -> None:
+    """List the paddle names that some code uses and refluid lacks. The code is not run.
+
+    Exits with 1 if there is any, or if Python 3 cannot read a file.
+    """
+    from refluid.cli.check import check as check_sources
+
+    with _reporting_bad_files():
+        report = check_sources(paths)
+    print(report)
+    raise typer.Exit(bool(report.missing or report.unreadable))
 
 
 @app.command(epilog="Example: refluid demo wherearethespaces --out my_model")

@@ -54,6 +54,16 @@ _REMOVED: dict[Any, dict[str, Any]] = {
 }
 
 
+def removed_names() -> set[str]:
+    """The dotted names that are missing in this process, and that we can put back."""
+    homes = {owner: getattr(owner, "__module__", "") for owner in _REMOVED}
+    return {
+        f"{homes[owner]}.{owner.__name__}.{name}".lstrip(".")
+        for owner, names in _REMOVED.items()
+        for name in names.keys() - vars(owner).keys()
+    }
+
+
 def restore_removed_names() -> None:
     """Add each name that is missing, in this process. A name that exists is not touched."""
     for owner, names in _REMOVED.items():

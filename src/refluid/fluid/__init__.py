@@ -81,6 +81,7 @@ from refluid.fluid.input import embedding, one_hot
 from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
 from refluid.fluid.memory import memory_optimize, release_memory
+from refluid.fluid.op_library import load_op_library
 from refluid.fluid.parallel_executor import ParallelExecutor
 from refluid.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from refluid.kernels import ranks as _ranks

@@ -12,8 +12,10 @@ from refluid.ir import BlockDesc, Longs, OpDesc, ProgramDesc, VarDesc, to_dtype
 
 FIRST_VERSION = 2_000_000
 FIRST_WITH_RANK_0 = 2_005_000
+FIRST_TO_FLOOR_QUOTIENTS = 3_000_000
 
 _RENAMED_OPERATORS = {
+    "elementwise_mod": "remainder",
     "gather": "gather_v2",
     "memcpy": "assign",
     "share_data": "assign",
@@ -74,6 +76,8 @@ def translate(program: ProgramDesc, version: int) -> None:
             _mark_if_unsupported(op)
             if version >= FIRST_WITH_RANK_0:
                 _allow_for_rank_0(program, block, op)
+            if version >= FIRST_TO_FLOOR_QUOTIENTS and op.type == "elementwise_floordiv":
+                op.type = "floor_divide"
 
 
 def _translated(block: BlockDesc, op: OpDesc) -> Iterator[OpDesc]:

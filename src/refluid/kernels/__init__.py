@@ -9,8 +9,11 @@ import pkgutil
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from refluid.ir.forking import no_fork
+
 if TYPE_CHECKING:
     from refluid.kernels import (  # noqa: F401
+        chains,
         crf,
         fused,
         gelu,
@@ -36,7 +39,8 @@ def _modules() -> list[str]:
 def __getattr__(name: str) -> ModuleType:
     if name not in _modules():
         raise AttributeError(f"there are no kernels named {name!r}")
-    return importlib.import_module(f"{__name__}.{name}")
+    with no_fork:
+        return importlib.import_module(f"{__name__}.{name}")
 
 
 def warm_up() -> int:

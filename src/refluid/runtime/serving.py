@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from refluid.formats.folder import StrPath
+from refluid.formats.variables import STORED_KINDS
 from refluid.ir import DtypeError, EnforceNotMet, VarDesc, need
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
@@ -60,6 +61,8 @@ def load(path: StrPath) -> Model:
 
 def describe(var: VarDesc) -> str:
     """A variable's type, such as `int64[?, 1] in sequences`."""
+    if var.kind not in STORED_KINDS:
+        return var.kind.name.lower()
     sizes = ", ".join("?" if size < 0 else str(size) for size in var.shape)
     nesting = " of sequences" * (var.lod_level - 1)
     return f"{var.dtype}[{sizes}]" + (f" in sequences{nesting}" if var.lod_level else "")

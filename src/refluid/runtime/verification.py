@@ -18,18 +18,25 @@ _STRUCTURE: dict[str, dict[str, type]] = {  # the slots and attributes that the 
 }
 
 
+def unsupported_types(program: ProgramDesc) -> list[str]:
+    """The operators that refluid lacks, or refuses in a model."""
+    types = {op.type for block in program.blocks for op in block.ops}
+    return sorted(t for t in types if t in _FORBIDDEN or not (t in REGISTRY or is_structural(t)))
+
+
 def verify_model(program: ProgramDesc, source: str) -> None:
     """Raise unless every operator is a harmless one of ours, with its slots and variables."""
-    types = {op.type for block in program.blocks for op in block.ops}
-    if forbidden := sorted(types & _FORBIDDEN):
+    unknown = unsupported_types(program)
+    if forbidden := sorted(_FORBIDDEN.intersection(unknown)):
         raise DamagedFile(
             f"{source} is refused: it has the operators {forbidden}, and an inference model may "
             "neither touch files nor call Python. Save it again without them"
         )
-    if unknown := sorted(t for t in types if t not in REGISTRY and not is_structural(t)):
+    if unknown:
         raise UnknownOperator(
             f"{source} has operators that are not registered: {unknown!r:.600}.\n"
-            "Either refluid does not have them yet, or the file is damaged."
+            "Either refluid does not have them yet, or the file is damaged. If they are your "
+            "own, import the module that defines them first."
         )
     for block in program.blocks:
         for op in block.ops:

@@ -105,8 +105,11 @@ _BITS = Slot("biu")
 Function.variant("bitwise_not", inputs={"X": _BITS}, function=np.invert)
 
 
-class Bitwise(Op):
-    inputs = {"X": _BITS, "Y": _BITS}
+class Binary(Op):
+    """A function of two elements, which broadcast as in NumPy."""
+
+    inputs = {"X": numbers, "Y": numbers}
+    differentiable = False
     function: Any
 
     def infer(self, x: Spec, y: Spec) -> Spec:
@@ -118,7 +121,19 @@ class Bitwise(Op):
 
 
 for _name in "bitwise_and", "bitwise_or", "bitwise_xor":
-    Bitwise.variant(_name, function=getattr(np, _name))
+    Binary.variant(_name, inputs={"X": _BITS, "Y": _BITS}, function=getattr(np, _name))
+
+
+class Division(Binary):
+    """Rounds down, as Python does. Fluid's rounds towards zero."""
+
+    def run(self, x: Array, y: Array) -> Array:
+        need(y.dtype.kind == "f" or y.all(), "an integer is divided by zero")
+        return self.function(x, y)
+
+
+for _name in "floor_divide", "remainder":
+    Division.variant(_name, function=getattr(np, _name))
 
 
 def _log_sum_exp(x: Array, axes: tuple[int, ...]) -> Array:

@@ -42,7 +42,7 @@ def _alive(lengths: Array, steps: int) -> Array:
 class rnn(Op):
     """Stacked recurrences over [step, sequence, feature], for inference.
 
-    WeightList has the input's and the state's matrix for each layer and direction, then their biases.
+    WeightList has each layer's and direction's matrices for input and state, then their biases.
     """
 
     inputs = {

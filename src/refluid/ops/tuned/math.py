@@ -33,9 +33,10 @@ def _large_product(self: matmul, x: Spec, y: Spec) -> bool:
 
 
 @tuned_kernel("bmm", when=_large_product)
+@tuned_kernel("matmul_v2", when=_large_product)
 @tuned_kernel("matmul", when=_large_product)
 def _matmul(self: matmul, x: Array, y: Array, out_spec: Spec) -> Array:
-    return matmul.run(self.but(multiply=_multiply), x, y, out_spec)
+    return self.but(multiply=_multiply).run(x, y, out_spec)
 
 
 @tuned_kernel("bmm_backward", when=_large_product)

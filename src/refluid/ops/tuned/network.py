@@ -47,7 +47,8 @@ def _suits_planes(self: conv2d, input: Spec, filter: Spec) -> bool:
         max(axis.size + axis.before, axis.padded - axis.before) / axis.stride for axis in way
     )
     work = input.shape[0] * stops * filter.shape[0] * max(size(filter.shape[1:]), 32)
-    return work >= FEWEST_PRODUCTS and size(input.shape) > 0 and places <= 2 * stops
+    waste = 8 if filter.shape[1] == 1 else 2  # NumPy is slow on depthwise convolutions
+    return work >= FEWEST_PRODUCTS and size(input.shape) > 0 and places <= waste * stops
 
 
 def _direct_products(*arguments: Any) -> Any:

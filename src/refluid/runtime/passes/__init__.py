@@ -1,3 +1,3 @@
 """The rewrites. Importing one registers it."""
 
-from refluid.runtime.passes import dense, folding, recurrences, sequences
+from refluid.runtime.passes import dense, folding, mobile, recurrences, sequences
