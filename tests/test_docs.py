@@ -1,5 +1,6 @@
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,11 @@ def test_a_page_s_examples_run_in_order(page, tmp_path):
     script.write_text("\n".join(examples(page)))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_reference_is_up_to_date():
+    reference = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]
+    assert reference() == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,6 +11,7 @@ from refluid.fluid.framework import Operator, Program, Variable, default_main_pr
 from refluid.ir import EnforceNotMet, Role, VarType
 from refluid.ops import Context
 from refluid.runtime.feeding import feed_value
+from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
 from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
 from refluid.values.results import as_result
@@ -63,8 +64,8 @@ class Executor:
     ) -> list[Any]:
         """Run a program on a dict of inputs by name, and return the values in `fetch_list`.
 
-        With `use_prune`, only what those need is run, so parameters are not trained unless the
-        list has the result of `minimize`. Plans are always cached.
+        If the list holds what `minimize` returned, `use_prune` leaves out the other optimizers.
+        Plans are always cached.
         """
         if self._closed:
             raise RuntimeError("this Executor has been closed; make another")
@@ -88,7 +89,8 @@ class Executor:
 
         declared = program.ir.blocks[0].vars
         feeds = {name: feed_value(name, x, declared.get(name)) for name, x in (feed or {}).items()}
-        fetched = plan_for(program.ir, tuple(feeds), names).run(feeds, Context(scope, self.place))
+        plan = plan_for(program.ir, tuple(feeds), names, plan_kind(self.place))
+        fetched = plan.run(feeds, Context(scope, self.place))
         return [_fetched(name, tensor, return_numpy) for name, tensor in zip(names, fetched)]
 
     def train_from_dataset(
