@@ -1,5 +1,7 @@
 """A small tagger for the tests of saving, loading and serving."""
 
+import os
+
 import numpy as np
 
 from refluid import fluid
@@ -41,6 +43,17 @@ class Tagger:
     def fill(self, value):
         state = {name: np.full_like(array, value) for name, array in self.state().items()}
         fluid.set_program_state(self.main, state)
+
+
+def in_child(work):
+    """The exit code of a forked process that returns it from `work`."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    code = 255
+    try:
+        code = work()
+    finally:
+        os._exit(code)
 
 
 def predictor_for(*paths):

@@ -1,5 +1,6 @@
 """A damaged model gives a short error that names the file, and leaves the scope as it was."""
 
+import gzip
 import pickle
 import shutil
 import struct
@@ -107,3 +108,13 @@ def test_an_archive_in_place_of_the_folder(tmp_path):
     archive = shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "model")
     with pytest.raises(ValueError, match=r"packed\.tar\.gz is a gzip archive.*unpack it"):
         fluid.io.load_inference_model(archive, None)
+
+
+def test_a_slot_file_that_is_damaged_inside_its_compression(tmp_path):
+    packed = gzip.compress(b"1 7\n")
+    (tmp_path / "part.gz").write_bytes(packed[:10] + b"\xff" + packed[11:])
+    dataset = fluid.DatasetFactory().create_dataset("InMemoryDataset")
+    dataset.set_use_var([fluid.data("ids", [None, 1], "int64", 1)])
+    dataset.set_filelist([tmp_path / "part.gz"])
+    with pytest.raises(EnforceNotMet, match=r"cannot read the data file .*part\.gz"):
+        dataset.load_into_memory()

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from saved_models import WAYS_TO_SAVE, Tagger
+from saved_models import WAYS_TO_SAVE, Tagger, in_child
 
 from refluid import fluid
 
@@ -22,17 +22,6 @@ def generation(tagger, load, folder):
     values = [np.ravel(scope.var(name).get_tensor()) for name in scope.local_var_names()]
     [number] = np.unique(np.concatenate(values))
     return number
-
-
-def in_child(work):
-    """The exit code of a forked process that returns it from `work`."""
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    code = 255
-    try:
-        code = work()
-    finally:
-        os._exit(code)
 
 
 def count_file_calls(save, fatal=-1):

@@ -4,6 +4,9 @@ import copy
 import gc
 import multiprocessing
 import pickle
+import signal
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +14,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from refluid import fluid
+from refluid import fluid, kernels
 from refluid.fluid import layers
+from refluid.kernels import pool as kernel_pool
+from refluid.values import Level
 
 
 def batch(*lengths):
@@ -75,6 +80,90 @@ def test_a_forked_child_works_while_the_parent_s_threads_are_busy(loss, places):
     finally:
         done.set()
         busy.join()
+
+
+FORK_DURING_FIRST_USE = """
+import os, signal, sys, threading, time
+import numpy as np
+from refluid import kernels
+
+def product():
+    x = np.ones((40, 40), "float32")
+    return kernels.matmul.matmul(x, x, x[0])[0, 0]
+
+def compile_slowly():
+    import numba
+    with numba.core.compiler_lock.global_compiler_lock:
+        reached.set()
+        time.sleep(0.2)
+
+def notice_import(event, arguments):
+    if event == "import" and arguments[0] == "numba.core.types":
+        reached.set()
+
+reached = threading.Event()
+if sys.argv[1] == "import":
+    sys.addaudithook(notice_import)
+else:
+    import numba
+    njit = numba.njit
+    numba.njit = lambda *a, **k: compile_slowly() or setattr(numba, "njit", njit) or njit(*a, **k)
+threading.Thread(target=product).start()
+reached.wait()
+if not os.fork():
+    signal.alarm(200)
+    os._exit(int(product()))
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.parametrize("stage", ["import", "compile"])
+def test_a_forked_child_works_while_another_thread_loads_a_kernel(stage):
+    assert subprocess.run([sys.executable, "-c", FORK_DURING_FIRST_USE, stage]).returncode == 41
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_works_while_another_thread_derives_from_a_lod():
+    inside, done = threading.Event(), threading.Event()
+
+    class Stalled(Level):
+        def __init__(self):
+            pass
+
+        @property
+        def offsets(self):
+            inside.set()
+            done.wait()
+            return np.arange(2)
+
+    threading.Thread(target=lambda: Stalled().lengths).start()
+    try:
+        inside.wait()
+        assert in_forked_child(lambda: Level([0, 2, 5]).lengths.tolist()) == [2, 3]
+    finally:
+        done.set()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_stops_a_long_product_between_its_parts(threads, monkeypatch):
+    x, parts, multiply = np.ones((2000, 100), "float32"), [], kernels.matmul.multiply
+    interrupted = threading.Event()
+
+    def interrupting(*operands):
+        parts.append(len(operands[0]))
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        interrupted.wait()
+
+    monkeypatch.setattr(kernel_pool, "_configured", lambda: threads)
+    monkeypatch.setattr(kernel_pool, "LONGEST", 1_000_000)
+    monkeypatch.setattr(kernels.matmul, "multiply", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        kernels.matmul.matmul(x, x[:100], x[0])
+    interrupted.set()
+    monkeypatch.setattr(kernels.matmul, "multiply", multiply)
+    assert (kernels.matmul.matmul(x, x[:100], x[0]) == 101).all()
+    assert sum(parts) < len(x) / 4
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

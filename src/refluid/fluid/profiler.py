@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from refluid.formats.folder import save_file
+from refluid.ir.forking import no_fork
 from refluid.runtime.profiling import observers
 from refluid.runtime.step import Frame, Step
 
@@ -35,7 +36,6 @@ class _Times:
 
 class _Recording:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.reset()
 
     def reset(self) -> None:
@@ -45,7 +45,7 @@ class _Recording:
 
     def __call__(self, step: Step, frame: Frame, start: float, end: float) -> None:
         thread, own = threading.get_native_id(), end - start
-        with self.lock:
+        with no_fork:
             # A loop ends after the steps of its body, whose time is not its own.
             finished = self.finished.setdefault(thread, [])
             while finished and finished[-1][0] >= start:
@@ -101,7 +101,7 @@ def start_profiler(state: str, tracer_option: str = "Default") -> None:
 
 def reset_profiler() -> None:
     """Forget what has been timed so far."""
-    with _recording.lock:
+    with no_fork:
         _recording.reset()
 
 

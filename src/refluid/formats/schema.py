@@ -7,6 +7,8 @@ a bad value reaches our own checks.
 from functools import cache
 from typing import Any
 
+from refluid.ir.forking import no_fork
+
 # Fields are (number, name, type). `!` marks a required one and `*` a repeated one.
 _MESSAGES = {
     "Program": [(1, "blocks*", "Block"), (4, "version", "Version")],
@@ -75,9 +77,9 @@ def new_message(name: str, **fields: Any) -> Any:
 
 def parse_message(name: str, data: bytes) -> Any:
     """A message from its bytes. ValueError if they are not one, or lack a required field."""
+    message = new_message(name)
     from google.protobuf.message import DecodeError
 
-    message = new_message(name)
     try:
         message.ParseFromString(data)
     except DecodeError:
@@ -89,7 +91,8 @@ def parse_message(name: str, data: bytes) -> Any:
 
 @cache
 def _classes() -> dict[str, Any]:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    with no_fork:
+        from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     file = descriptor_pb2.FileDescriptorProto(name="fluid.proto", syntax="proto2")
     for name, fields in _MESSAGES.items():

@@ -5,7 +5,7 @@ import inspect
 import platform
 import re
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -16,6 +16,8 @@ from llvmlite import binding
 from numba import types
 from numba.extending import typeof_impl
 from numpy.typing import NDArray
+
+from refluid.ir.forking import cached_property, no_fork
 
 
 def _registers() -> tuple[int, int]:
@@ -66,10 +68,13 @@ class Compiled:
         hints = [p.annotation for p in inspect.signature(self.function).parameters.values()]
         signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
         build = partial(numba.njit, [signature], **_OPTIONS)
-        try:
-            return build(**self.options)(self.function)
-        except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
-            return build(**{**self.options, "cache": False})(self.function)
+        with no_fork:
+            if ready := vars(self).get("dispatcher"):  # another thread was first
+                return ready
+            try:
+                return build(**self.options)(self.function)
+            except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
+                return build(**{**self.options, "cache": False})(self.function)
 
     # Calling this object calls the machine code, with no Python frame in between.
     __call__: Any = property(attrgetter("dispatcher"))

@@ -58,7 +58,8 @@ def matmul(
     """activation(x @ y + bias), on the pool. `out` may be some columns of a wider array."""
     (height, depth), width = x.shape, y.shape[1]
     out = np.empty((height, width), np.float32) if out is None else out
-    count = pool.shares(height * depth * width)
+    threads = pool.shares(work := height * depth * width)
+    count = threads * (work // (threads * pool.LONGEST) + 1)
     if count == 1 or out.shape != (height, width):
         multiply(x, y, bias, activation, out)
         return out
@@ -69,7 +70,7 @@ def matmul(
             (x, _columns(y, s), None if bias is None else bias.reshape(width)[s], out[:, s])
             for s in pool.spans(width, count, LANES)
         ]
-    pool.run([partial(multiply, x, y, b, activation, part) for x, y, b, part in shares])
+    pool.run([partial(multiply, x, y, b, activation, part) for x, y, b, part in shares], threads)
     return out
 
 

@@ -16,7 +16,10 @@ from queue import SimpleQueue
 import numpy as np
 from numpy.typing import NDArray
 
+from refluid.ir.forking import no_fork
+
 GRAIN = 4_000_000  # multiply-adds; a smaller task is done before a sleeping thread wakes
+LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
 _ALIGNMENT = 128  # bytes in the widest vector
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -88,10 +91,15 @@ def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None
     jobs = [_Job(tasks[first::count]) for first in range(count)]
     _workers.offer(jobs[1:])
     # The caller takes whatever no worker has begun, so it never waits for a busy pool.
-    for job in jobs:
-        job.attempt(wait=False)
-    for job in jobs:
-        job.attempt(wait=True)
+    try:
+        for job in jobs:
+            job.attempt(wait=False)
+        for job in jobs:
+            job.attempt(wait=True)
+    except BaseException:  # Ctrl-C: the workers end with the task that they are on
+        for job in jobs:
+            job.cancelled = True
+        raise
     for job in jobs:
         if job.error:
             raise job.error
@@ -104,13 +112,15 @@ class _Job:
         self.tasks = tasks
         self.running = threading.Lock()
         self.error: Exception | None = None
+        self.cancelled = False
 
     def attempt(self, wait: bool) -> None:
         if self.running.acquire(wait):
             tasks, self.tasks = self.tasks, ()
             try:
                 for task in tasks:
-                    task()
+                    if not self.cancelled:
+                        task()
             except Exception as error:
                 self.error = error
             finally:
@@ -125,7 +135,6 @@ class _Workers:
 
     def reset(self) -> None:
         self.queue: SimpleQueue[_Job] = SimpleQueue()
-        self.starting = threading.Lock()
         self.count = 0
 
     def offer(self, jobs: list[_Job]) -> None:
@@ -135,9 +144,9 @@ class _Workers:
             self.queue.put(job)
 
     def _grow(self, count: int) -> None:
-        from threadpoolctl import threadpool_limits
+        with no_fork:
+            from threadpoolctl import threadpool_limits
 
-        with self.starting:
             # BLAS's threads spin after each product, on the cores that these need.
             threadpool_limits(1, "blas")
             while self.count < count:

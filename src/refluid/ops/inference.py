@@ -60,7 +60,8 @@ def is_to_be_explained(error: Exception, op: Op) -> bool:
     """An error from inside a loop has been already, and one from a user's own code stays as is."""
     if isinstance(error, EnforceNotMet):
         return not error.explained
-    return not op.effects and isinstance(error, ValueError | IndexError | ArithmeticError)
+    kinds = ValueError, IndexError, ArithmeticError, MemoryError
+    return not op.effects and isinstance(error, kinds)
 
 
 def explain(
@@ -74,6 +75,8 @@ def explain(
     if len(lines) > 6:
         lines = sorted(lines, key=lambda line: "no value" not in line)[:6]
     cause = str(error) if isinstance(error, EnforceNotMet) else f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError):
+        cause = f"out of memory ({error}); check its sizes, or use a smaller batch"
     text = "\n  ".join([f"{op_type}: {cause}", *lines, *([f"built at {site}"] if site else [])])
     kind = type(error) if isinstance(error, EnforceNotMet) else EnforceNotMet
     explained = kind(text)

@@ -16,6 +16,7 @@ _STRUCTURE: dict[str, dict[str, type]] = {  # the slots and attributes that the 
     "recurrent": dict.fromkeys(["inputs", "initial_states", "ex_states", "states"], list)
     | {"sub_block": BlockRef},
 }
+_ATTRIBUTES = {"col", "sub_block", "ex_states", "states"}
 
 
 def unsupported_types(program: ProgramDesc) -> list[str]:
@@ -52,13 +53,18 @@ def verify_model(program: ProgramDesc, source: str) -> None:
 
 def _verify_slots(op: OpDesc) -> None:
     need(isinstance(op.attrs.get("op_role", 0), int), "op_role is not a number")
+    owns_block = "sub_block" in _STRUCTURE.get(op.type.removesuffix("_grad"), ())
+    need(owns_block or op.sub_block is None, "there cannot be a sub_block")
     if op.type not in REGISTRY:
-        given = op.attrs | op.inputs | op.outputs
         for name, kind in _STRUCTURE.get(op.type, {}).items():
+            given = op.attrs if name in _ATTRIBUTES else op.outputs if name == "Out" else op.inputs
             need(isinstance(given.get(name), kind), f"{name} is not given")
         if op.type in ("feed", "fetch"):
             slots = op.inputs.get("X"), op.outputs.get("Out")
             need(all(len(names or ()) == 1 for names in slots), "X and Out take one variable each")
+            need(EMPTY not in op.input_names + op.output_names, "X and Out must name variables")
+        elif op.type in _STRUCTURE:
+            _verify_loop(op)
         return
     declared = REGISTRY[op.type](op.attrs)
     for name, variables in op.inputs.items():
@@ -67,6 +73,19 @@ def _verify_slots(op: OpDesc) -> None:
         count = len(op.inputs.get(name, ()))
         need(count or slot.optional or name in declared.extends, f"the input {name} is not given")
         need(count < 2 or slot.many, f"{name} takes one variable, not {count}")
+    for name, slot in declared.outputs.items():
+        count = len(op.outputs.get(name, ()))
+        need(count < 2 or slot.many, f"{name} takes one variable, not {count}")
+
+
+def _verify_loop(op: OpDesc) -> None:
+    stacked = op.outputs.get("outputs", [])
+    need(len(set(stacked) - {EMPTY}) == len(stacked), "its outputs are not distinct variables")
+    need(op.type != "while" or len(op.inputs["Condition"]) == 1, "Condition takes one variable")
+    if op.type == "recurrent":
+        states = op.attrs["ex_states"], op.attrs["states"], op.inputs["initial_states"]
+        need(len(set(map(len, states))) == 1, "its lists of states differ in length")
+        need(all(isinstance(n, str) for each in states for n in each), "its states are not names")
 
 
 def _verify_variables(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> None:

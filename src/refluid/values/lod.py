@@ -1,13 +1,13 @@
 """LoD: how a tensor's rows group into sequences, and those into sequences of sequences."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from refluid.ir import EnforceNotMet, need
+from refluid.ir.forking import cached_property
 
 Indices = NDArray[np.int64]
 

@@ -6,6 +6,7 @@ import itertools
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
@@ -87,7 +88,7 @@ def _lines(path: str, command: str) -> Iterator[str]:
             if command != "cat":
                 file = _piped(file, command, path, stack)
             yield from stack.enter_context(io.TextIOWrapper(file, "utf-8-sig", "replace"))
-        except (OSError, EOFError) as error:
+        except (OSError, EOFError, zlib.error) as error:
             raise EnforceNotMet(f"cannot read the data file {path}: {error}") from None
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from refluid.formats.limits import MAX_ARRAY_LENGTH
 from refluid.ir import EnforceNotMet, VarType
 from refluid.ops import (
     Op,
@@ -32,14 +33,16 @@ def array_of(element: Spec) -> Spec:
 def position(i: Array) -> int:
     if i.size != 1 or i.item() < 0:
         raise EnforceNotMet(f"the index must be one number, not below zero, but is {i.tolist()}")
+    if i.item() >= MAX_ARRAY_LENGTH:
+        raise EnforceNotMet(f"the index {i.item():,} is past the limit of {MAX_ARRAY_LENGTH:,}")
     return i.item()
 
 
 def filled(array: TensorArray) -> list[Tensor]:
     """The entries of an array that must have no holes."""
-    entries = array.tolist()
-    need(None not in entries, f"of the array's {len(entries)} entries, some were never written")
-    return entries  # type: ignore[return-value]
+    holes = array.length - len(array.entries())
+    need(not holes, f"of the array's {array.length} entries, some were never written")
+    return array.tolist()  # type: ignore[return-value]
 
 
 class new_array(Op):

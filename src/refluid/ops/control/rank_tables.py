@@ -1,11 +1,11 @@
 """Stepping through a batch of sequences in parallel, the longest first, as DynamicRNN does."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from refluid.ir import VarType
+from refluid.ir.forking import cached_property
 from refluid.ops import Op, Slot, arrays, constant, ints, need, tensors
 from refluid.ops.control.arrays import COUNT, array_of, filled, position
 from refluid.values import UNKNOWN, Array, Level, LoD, Spec, Tensor, TensorArray, dense

@@ -1,10 +1,10 @@
 """An elementwise operator and an activation in one."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from refluid.ir.forking import cached_property
 from refluid.ops import (
     Op,
     Value,
