@@ -86,9 +86,10 @@ def run(
         bool,
         typer.Option("--legacy", help="Put back np.int, collections.Iterable and the like."),
     ] = False,
+    cpu: Annotated[bool, typer.Option("--cpu", help="Make CUDAPlace mean the CPU.")] = False,
 ) -> None:
     """Run a program as python would, with `import paddle.fluid` finding refluid."""
-    run_program(program, keep_paddle, legacy)
+    run_program(program, keep_paddle, legacy, cpu)
 
 
 app.command(epilog=export.EXAMPLE)(export.export)

@@ -12,7 +12,7 @@ from types import ModuleType
 from refluid.compat.alias import install
 from refluid.kernels import ranks
 
-_OPTIONS = ("--keep-paddle", "--legacy", "--")
+_OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--")
 
 
 def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
@@ -27,9 +27,11 @@ def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
     return None
 
 
-def run(program: list[str], keep_paddle: bool, legacy: bool) -> None:
+def run(program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False) -> None:
     """Run `script ARGS`, `-m module ARGS` or `-c code ARGS` as this process's `__main__`."""
     install(keep_paddle)
+    if cpu:
+        os.environ["REFLUID_CPU"] = "1"  # which child processes inherit
     if legacy:
         from refluid.compat.legacy import restore_removed_names
 

@@ -59,14 +59,16 @@ class Config(AnalysisConfig):
             model, params_file = Path(model, params_file), None
         super().set_model(model, params_file)
 
-    def enable_use_gpu(self, memory_pool_init_size_mb: int = 0, *args: Any, **named: Any) -> None:
-        """Warns, and the model stays on the CPU."""
-        super().enable_use_gpu(memory_pool_init_size_mb)
+    def enable_use_gpu(
+        self, memory_pool_init_size_mb: int = 0, device_id: int = 0, *args: Any, **named: Any
+    ) -> None:
+        """Run on a GPU, in the model's own precision. If there is none, warn."""
+        super().enable_use_gpu(memory_pool_init_size_mb, device_id)
 
     def summary(self) -> str:
         """The model's files and the device."""
         model = self.model_dir() or f"{self.prog_file()}, {self.params_file()}"
-        return f"model: {model or 'none'}\ndevice: CPU"
+        return f"model: {model or 'none'}\ndevice: {'GPU' if self.use_gpu() else 'CPU'}"
 
     _no_effect = AnalysisConfig._no_effect
     disable_mkldnn = disable_onednn = enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _no_effect

@@ -113,7 +113,8 @@ class CompiledProgram:
         return_merged: bool,
     ) -> list[Any]:
         if not self._places:
-            self._places = cpu_places() if self._is_data_parallel else [executor.place]
+            spread = self._is_data_parallel and executor.place.is_cpu_place()
+            self._places = cpu_places() if spread else [executor.place]
         strategy = self._build_strategy
         if strategy.num_trainers > 1 and not self._on_all_ranks:
             average = strategy.gradient_scale_strategy == _Scale.CoeffNumDevice

@@ -3,7 +3,11 @@
 import os
 from collections.abc import Sequence
 
+from refluid.ir import EnforceNotMet
+from refluid.ops.tracing import process_tracer
+from refluid.runtime.eager import EagerTracer
 from refluid.values import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
+from refluid.values.device import count_gpus, cpu_only
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
@@ -14,25 +18,31 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 
 
 def cuda_places(device_ids: Sequence[int] | int | None = None) -> list[CUDAPlace]:
-    """An error, as making a CUDAPlace is."""
-    ids = [device_ids] if isinstance(device_ids, int) else device_ids or [0]
+    """These GPUs; by default those that FLAGS_selected_gpus lists, or the first."""
+    if device_ids is None:
+        device_ids = list(map(int, (os.environ.get("FLAGS_selected_gpus") or "0").split(",")))
+    ids = [device_ids] if isinstance(device_ids, int) else device_ids
     return [CUDAPlace(device_id) for device_id in ids]
 
 
 def cuda_pinned_places(device_count: int | None = None) -> list[CUDAPinnedPlace]:
-    """An error, as making a CUDAPinnedPlace is."""
+    """That many places in the host's memory. Like a CUDAPlace, they need a GPU."""
     return [CUDAPinnedPlace() for _ in range(device_count or 1)]
 
 
 def is_compiled_with_cuda() -> bool:
-    """False: refluid cannot use a GPU."""
-    return False
+    """Whether there is a GPU that refluid can use, which is what scripts ask this for."""
+    return get_cuda_device_count() > 0
 
 
 def get_cuda_device_count() -> int:
-    """The GPUs that refluid can use: none."""
-    return 0
+    """How many GPUs refluid can use: none without CuPy, or under `refluid run --cpu`."""
+    try:
+        return 0 if cpu_only() else count_gpus()
+    except EnforceNotMet:
+        return 0
 
 
 def _current_expected_place() -> Place:
-    return CPUPlace()
+    tracer = process_tracer()
+    return tracer.context.place if isinstance(tracer, EagerTracer) else CPUPlace()

@@ -14,7 +14,7 @@ from refluid.ir import EnforceNotMet, VarDesc, calling_site
 from refluid.ops import GRAD, Context, Op, Value, add_values
 from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
-from refluid.ops.tracing import Slots, tracing
+from refluid.ops.tracing import Slots, process_tracer, tracing
 from refluid.ops.tuning import optimizing
 from refluid.runtime import profiling
 from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, new_frame, tensor_at
@@ -48,6 +48,8 @@ class Call:
     Values are numbered in the order of their slots, inputs and outputs separately.
     """
 
+    step_kind = Step
+
     def __init__(self, op: Op, inputs: Slots, out: Slots, optimize: bool) -> None:
         counts = {s: len(out[s]) if s in out else op.output_count(s, inputs) for s in op.outputs}
         self.reads = [slot for slot, values in inputs.items() for _ in values]
@@ -66,7 +68,7 @@ class Call:
         wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
         read = {slot: places[span] for slot, span in self.input_spans.items()}
         written = {slot: self.output_places[span] for slot, span in self.spans.items()}
-        self._step = Step(op.but(wanted=wanted), read, written, optimize)
+        self._step = self.step_kind(op.but(wanted=wanted), read, written, optimize)
 
     def run(self, values: list[Eager], out: Slots, context: Context) -> list[Tensor | None]:
         frame, step, op = new_frame(FIRST_PLACE, context), self._step, self._step.op
@@ -138,6 +140,8 @@ _CALLS_KEPT, _PARTS_HELD = 1024, 4
 class EagerTracer:
     """Runs operators. `new_value` makes the object that stands for each new output."""
 
+    call_kind = Call
+
     def __init__(self, new_value: Callable[[], Eager] = Eager, recording: bool = True) -> None:
         self.new_value, self.recording = new_value, recording
         self.context, self.optimize = Context(), optimizing()
@@ -172,9 +176,9 @@ class EagerTracer:
     def _call(self, op: Op, inputs: Slots, out: Slots) -> Call:
         members = [tuple(v) if isinstance(v, list) else v for v in vars(op).values()]
         counts = *inputs, *map(len, inputs.values()), *out, *map(len, out.values())
-        key = type(op), self.optimize, *vars(op), *members, *counts
+        key = type(op), self.call_kind, self.optimize, *vars(op), *members, *counts
         if (call := _calls.get(key)) is None:
-            call = Call(op, inputs, out, self.optimize)
+            call = self.call_kind(op, inputs, out, self.optimize)
             if all(len(member) <= 64 for member in members if type(member) is tuple):  # not data
                 if len(_calls) >= _CALLS_KEPT:
                     _calls.clear()
@@ -243,6 +247,8 @@ def tape_gradients(
         marks = [*(value.mark for value, _ in seeds), *(m for e in tape for m in e.sources)]
         wanted = [mark for mark in marks if mark.owner() is not None]
     barred, tracer = set(blocked), EagerTracer(recording=create_graph)
+    if isinstance(forward := process_tracer(), EagerTracer):
+        tracer.context, tracer.call_kind = forward.context, forward.call_kind
     final = tracer.optimize and not create_graph
     at_leaves: dict[Mark, list[Any]] = {}
 

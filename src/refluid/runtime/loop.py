@@ -18,7 +18,7 @@ from refluid.ops.gradients import ABSENT, add_gradients
 from refluid.runtime.graph import Graph
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import SPEC, UNSET, WIDTH, tensor_at
-from refluid.values import Array, Tensor, TensorArray
+from refluid.values import Array, SparseRows, Tensor, TensorArray
 
 _VALUES = optional(many(maybe_unset(anything)))
 
@@ -156,5 +156,5 @@ def _holds(condition: Array | None) -> bool:
 def _accumulate(terms: list[Tensor], term: Tensor) -> None:
     """Dense terms are added as they come; sparse ones are joined once, at the end."""
     terms.append(term)
-    if len(terms) > 1 and isinstance(term.data, np.ndarray | TensorArray):
+    if len(terms) > 1 and term.data is not None and not isinstance(term.data, SparseRows):
         terms[:] = [add_gradients(terms)]

@@ -20,13 +20,15 @@ from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import UNSET, WIDTH, Frame, tensor_at
+from refluid.runtime.step import UNSET, WIDTH, Frame, Step, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
 
 class Plan:
     """Depends on no batch's size or LoD and holds no parameter's value."""
+
+    step_kind = Step
 
     def __init__(
         self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], optimize: bool
@@ -43,10 +45,10 @@ class Plan:
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
         replaced = {flow.entering.get(name) for name in stored}
         protect_from_updates(graph, replaced.intersection(parameters) - given)  # type: ignore[arg-type]
-        _bind_loops(graph, optimize)
+        _bind_loops(graph, optimize, self.step_kind)
 
         self.graph, self.fetches = graph, fetches
-        self._routine = Routine(graph, parameters, optimize)
+        self._routine = Routine(graph, parameters, optimize, self.step_kind)
         places = dict(zip(parameters, self._routine.parameters))
         self._fed = [(s.name, place) for s, place in places.items() if s in given]
         self._found = [
@@ -132,13 +134,13 @@ def _rewrite(graph: Graph) -> None:
     Rewriter(graph)
 
 
-def _bind_loops(graph: Graph, optimize: bool) -> None:
+def _bind_loops(graph: Graph, optimize: bool, kind: type[Step]) -> None:
     for node in graph.nodes:
         if isinstance(node.op, loop):
             body = node.op.body
             protect_from_updates(body.graph)
-            _bind_loops(body.graph, optimize)
-            body.routine = Routine(body.graph, body.parameters, optimize)
+            _bind_loops(body.graph, optimize, kind)
+            body.routine = Routine(body.graph, body.parameters, optimize, kind)
 
 
 def _unwritten(symbol: Symbol) -> Callable[[], Any]:
@@ -167,12 +169,14 @@ def _exclusive(tensor: Tensor, taken: set[int]) -> Tensor:
 _PLANS: WeakKeyDictionary[ProgramDesc, tuple[int, dict[Any, Plan]]] = WeakKeyDictionary()
 
 
-def plan_for(program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...]) -> Plan:
+def plan_for(
+    program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...], kind: type[Plan] = Plan
+) -> Plan:
     """The plan for a program as it now stands, compiled at the first request."""
     revision, plans = _PLANS.get(program) or (-1, {})
     if revision != program.revision:
         _, plans = _PLANS[program] = program.revision, {}
-    key = feeds, fetches, optimizing()
+    key = feeds, fetches, optimizing(), kind
     if key not in plans:
-        plans[key] = Plan(program, *key)
+        plans[key] = kind(program, *key[:3])
     return plans[key]

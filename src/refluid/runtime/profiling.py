@@ -9,6 +9,7 @@ import numpy as np
 from refluid.ir import EnforceNotMet
 from refluid.runtime.step import Frame, Step
 from refluid.values import SparseRows
+from refluid.values.device import on_host
 
 Observer = Callable[[Step, Frame, float, float], None]
 
@@ -29,7 +30,7 @@ def refuse_non_finite(step: Step, frame: Frame, start: float, end: float) -> Non
     for slot, places in step.outputs.items():
         for place in () if step.op.outputs[slot].scratch else places:
             data = frame[place].values if isinstance(frame[place], SparseRows) else frame[place]
-            if isinstance(data, np.ndarray) and data.dtype.kind == "f":
+            if isinstance(data := on_host(data), np.ndarray) and data.dtype.kind == "f":
                 nans, infinities = np.isnan(data).sum(), np.isinf(data).sum()
                 if nans or infinities:
                     raise EnforceNotMet(

@@ -15,7 +15,9 @@ from refluid.runtime.step import FIRST_PLACE, SPEC, WIDTH, Frame, Step, new_fram
 class Routine:
     """Holds nothing of any one run, so threads can share it. Each run brings its own frame."""
 
-    def __init__(self, graph: Graph, parameters: Sequence[Symbol], optimize: bool) -> None:
+    def __init__(
+        self, graph: Graph, parameters: Sequence[Symbol], optimize: bool, kind: type[Step] = Step
+    ) -> None:
         symbols = [*parameters, *(symbol for node in graph.nodes for symbol in node.writes)]
         self._places = {symbol: FIRST_PLACE + i * WIDTH for i, symbol in enumerate(symbols)}
         self._size = FIRST_PLACE + len(symbols) * WIDTH
@@ -33,7 +35,7 @@ class Routine:
                 {slot: [self._places[symbol] for symbol in given] for slot, given in side.items()}
                 for side in (node.inputs, node.outputs)
             )
-            steps.append(Step(op, inputs, outputs, optimize, [self._places[s] for s in dying]))
+            steps.append(kind(op, inputs, outputs, optimize, [self._places[s] for s in dying]))
         self._nodes = dict(zip(reversed(steps), graph.nodes))
         self._steps = [step.run for step in self._nodes]
 

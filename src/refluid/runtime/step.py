@@ -14,7 +14,7 @@ from refluid.ir import VarType, need
 from refluid.ops import Context, Op
 from refluid.ops.definition import Argument, arguments
 from refluid.ops.inference import check_inputs
-from refluid.ops.tuning import tuned_for
+from refluid.ops.tuning import Tuned, tuned_for
 from refluid.values import Tensor, dense
 
 Frame = list[Any]
@@ -127,12 +127,20 @@ class Step:
             read = self._reader(arguments(type(op), method), specs)
             return _densifying(read, sparse, specs) if sparse else read
 
-        tuned = tuned_for(op, [each[0] for each in types if each]) if self.optimize else []
+        tuned = self.tuned([each[0] for each in types if each]) if self.optimize else []
         kernels = [
             (t.when, t.when and reader(t.when, True), t.kernel, reader(t.kernel)) for t in tuned
         ]
-        specification = None, None, type(op).run, reader(type(op).run)
+        specification = None, None, self.plain(), reader(type(op).run)
         return _Typed(types, reader(type(op).infer, True), [*kernels, specification])
+
+    def tuned(self, dtypes: list[np.dtype]) -> list[Tuned]:
+        """The kernels to try first. A step on a GPU has others."""
+        return tuned_for(self.op, dtypes)
+
+    def plain(self) -> Callable[..., Any]:
+        """The kernel for whatever those do not cover."""
+        return type(self.op).run
 
     def _placed(self, returned: Any) -> list[tuple[int, Any]]:
         """Pair what `infer` or a kernel returned with the outputs' places."""

@@ -3,12 +3,13 @@
 Each has `read()`, which checks its contents and gives the engine a Tensor, or None if empty.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from refluid.ir import EnforceNotMet, VarType, dtype_code, need, to_dtype
+from refluid.values.device import on_host
 from refluid.values.lod import Level, LoD, checked_lod
 from refluid.values.place import CPUPlace, Place
 from refluid.values.sparse_rows import SparseRows
@@ -29,13 +30,27 @@ class LoDTensor:
     def read(self) -> Tensor | None:
         if self._checked is None and (array := self._array) is not None:
             lod = checked_lod(self._lod, len(array)) if self._lod else ()
-            self._checked = Tensor(array, Spec(array.shape, array.dtype, lod), {})
+            self._checked = Tensor(on_host(array), Spec(array.shape, array.dtype, lod), {})
         return self._checked
 
     def write(self, tensor: Tensor) -> None:
         """Take over a tensor's array, without copying it."""
         self._array, self._lod = tensor.data, tensor.spec.lod
         self._checked = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
+
+    def read_moved(self, to_gpu: Callable[[Array], Array]) -> Tensor | None:
+        """Move the array to a GPU for good. From then on, `read` gives a copy on the host."""
+        if (before := self._array) is None:
+            return None
+        if (array := to_gpu(before)) is not before:
+            self._array, self._checked = array, None
+        lod = checked_lod(self._lod, len(array)) if self._lod else ()
+        return Tensor(array, Spec(array.shape, array.dtype, lod))
+
+    def write_moved(self, tensor: Tensor) -> None:
+        """Keep a tensor that is on a GPU: a copy, unless it is this one, updated in place."""
+        array = tensor.data if tensor.data is self._array else tensor.data.copy()
+        self._array, self._lod, self._checked = array, tensor.spec.lod, None
 
     def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
         """Copy an array in. The LoD stays as it was."""
@@ -81,11 +96,11 @@ class LoDTensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         # Always a copy: optimizers update a scope's arrays in place.
-        return np.array([] if self._array is None else self._array, dtype)
+        return np.array([] if self._array is None else on_host(self._array), dtype)
 
     def __getitem__(self, index: Any) -> "LoDTensor":
         part = LoDTensor()
-        part.set(np.asarray(self._array)[index])
+        part.set(np.asarray(on_host(self._array))[index])
         return part
 
     def __getstate__(self) -> dict[str, Any]:
@@ -168,11 +183,11 @@ def hold(tensor: Tensor | None) -> Any:
     if tensor is None or tensor.spec.kind == VarType.LOD_TENSOR:
         holder = LoDTensor()
         if tensor is not None:
-            holder.write(tensor)
+            holder.write(Tensor(on_host(tensor.data), tensor.spec))
         return holder
     if isinstance(tensor.data, SparseRows):
         selected = SelectedRows(tensor.data.rows, tensor.data.height)
-        selected.get_tensor().set(tensor.data.values)
+        selected.get_tensor().set(on_host(tensor.data.values))
         return selected
     if isinstance(tensor.data, TensorArray):
         return LoDTensorArray(map(hold, tensor.data.tolist()))

@@ -20,6 +20,7 @@ from refluid.fluid.framework import (
 from refluid.ir import need
 from refluid.ops import tracing
 from refluid.runtime.eager import Eager, EagerTracer, tape_gradients
+from refluid.runtime.placement import settle
 from refluid.values import LoDTensor, Place, dense
 
 _enabled = ExitStack()
@@ -39,7 +40,8 @@ def using(tracer: tracing.Tracer) -> Iterator[None]:
 @contextmanager
 def guard(place: Place | None = None) -> Iterator[None]:
     """Run operators as they are called, inside a `with` block."""
-    with program_guard(Program(), Program()), unique_name.guard(), using(Tracer()):
+    settle(tracer := Tracer(), place)
+    with program_guard(Program(), Program()), unique_name.guard(), using(tracer):
         yield
 
 

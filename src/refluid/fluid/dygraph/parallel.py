@@ -85,7 +85,7 @@ class DataParallel(Layer):
     def _copy_new_parameters(self) -> None:
         for parameter in self._layers.parameters() if self._strategy.nranks > 1 else ():
             if parameter.name not in self._copied:
-                parameter.set_value(exchange.broadcast(parameter.tensor.data))
+                parameter.set_value(exchange.broadcast(parameter.numpy()))
                 self._copied.add(parameter.name)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

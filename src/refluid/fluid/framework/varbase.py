@@ -15,6 +15,7 @@ from refluid.ops import GRAD
 from refluid.runtime.eager import Eager, Mark, tape_gradients
 from refluid.runtime.feeding import feed_value
 from refluid.values import Array, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
+from refluid.values.device import on_host
 from refluid.values.results import as_result
 
 
@@ -98,7 +99,9 @@ class VarBase(Arithmetic, Eager):
         """A copy of the value."""
         data = self.tensor and self.tensor.data
         need(data is not None, f"the variable {self.name!r} has no value yet")
-        return data.to_dense() if isinstance(data, SparseRows) else as_result(np.array(data))
+        if isinstance(data, SparseRows):
+            return on_host(data.to_dense())
+        return as_result(np.array(on_host(data)))
 
     def value(self) -> "_Contents":
         """What `get_tensor` or `get_selected_rows` is called on, as on a scope's variable."""
@@ -145,8 +148,8 @@ class VarBase(Arithmetic, Eager):
             return None
         data = self._grad.tensor.data
         if isinstance(data, SparseRows):
-            return np.array(data.values), np.array(data.rows)
-        return as_result(np.array(data))
+            return np.array(on_host(data.values)), np.array(data.rows)
+        return as_result(np.array(on_host(data)))
 
     def clear_gradient(self) -> None:
         """Make the gradient zeros, if there is one. A sparse one is dropped."""
@@ -270,8 +273,8 @@ class _Contents(LoDTensor):
     def __init__(self, owner: VarBase) -> None:
         super().__init__()
         self._owner = owner
-        if isinstance(owner.tensor.data, np.ndarray):
-            self.write(owner.tensor)
+        if isinstance(data := on_host(owner.tensor.data), np.ndarray):
+            self.write(Tensor(data, owner.tensor.spec))
 
     def get_tensor(self) -> LoDTensor:
         need(self._owner.type == VarType.LOD_TENSOR, "this value is sparse: use get_selected_rows")

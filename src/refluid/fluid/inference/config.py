@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from refluid.fluid.places import is_compiled_with_cuda
 from refluid.formats.folder import StrPath
+from refluid.values.device import cpu_only
 
 
 @dataclass
@@ -177,8 +179,22 @@ class AnalysisConfig:
         self._passes.delete_pass(name)
 
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0) -> None:
-        """Warns, and the model stays on the CPU, as in Fluid's CPU build."""
-        warnings.warn("refluid has no GPU support yet; the predictor uses the CPU", stacklevel=2)
+        """Run on a GPU. If there is none, warn and stay on the CPU, as Fluid's CPU build does."""
+        self._native.use_gpu, self._native.device = is_compiled_with_cuda(), device_id
+        if not self._native.use_gpu and not cpu_only():
+            warnings.warn("no GPU can be used, so the predictor uses the CPU", stacklevel=2)
+
+    def disable_gpu(self) -> None:
+        """Run on the CPU."""
+        self._native.use_gpu = False
+
+    def use_gpu(self) -> bool:
+        """Whether the predictor will run on a GPU."""
+        return self._native.use_gpu
+
+    def gpu_device_id(self) -> int:
+        """Which GPU that is."""
+        return self._native.device
 
     def enable_quantizer(self) -> None:
         """Raises NotImplementedError: quantization would change the results."""
@@ -191,7 +207,7 @@ class AnalysisConfig:
     def _no_effect(self, *settings: Any, **named_settings: Any) -> None:
         """Accepted, and has no effect: it tunes an engine that refluid does not use."""
 
-    disable_gpu = enable_memory_optim = enable_profile = set_optim_cache_dir = _no_effect
+    enable_memory_optim = enable_profile = set_optim_cache_dir = _no_effect
     enable_lite_engine = enable_tensorrt_engine = set_trt_dynamic_shape_info = _no_effect
     set_mkldnn_cache_capacity = set_mkldnn_op = switch_ir_debug = _no_effect
 
@@ -200,7 +216,6 @@ class AnalysisConfig:
     use_feed_fetch_ops_enabled = _getter("use_feed_fetch_ops", True)
     enable_mkldnn, mkldnn_enabled = _switch("mkldnn"), _getter("mkldnn", False)
     disable_glog_info, glog_info_disabled = _switch("quiet"), _getter("quiet", False)
-    use_gpu, gpu_device_id = _getter("use_gpu", False), _getter("gpu_device_id", 0)
     memory_pool_init_size_mb = _getter("memory_pool_init_size_mb", 100)
     fraction_of_gpu_memory_for_pool = _getter("fraction_of_gpu_memory_for_pool", 0.0)
     tensorrt_engine_enabled = _getter("tensorrt_engine", False)

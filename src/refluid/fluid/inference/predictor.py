@@ -20,8 +20,9 @@ from refluid.ir import DtypeError, EnforceNotMet, need
 from refluid.kernels import pool
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
+from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
-from refluid.values import Array, LoD, Scope, Tensor, checked_lod, dense
+from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
 
 _LONGEST_REMEMBERED = 512
 
@@ -50,7 +51,9 @@ class PaddlePredictor:
             if "is_test" in op.attrs:
                 op.attrs["is_test"] = True
 
-        self._program, self._context = model.program, Context()
+        place = CUDAPlace(native.device) if native.use_gpu else CPUPlace()
+        self._program, self._context = model.program, Context(place=place)
+        self._plan_kind = plan_kind(place)
         self._feeds, self._fetches = tuple(model.feeds), tuple(model.fetches)
         self._stored = list(model.parameters)
         self._by_name, self._threads = native.specify_input_name, native._threads
@@ -155,7 +158,7 @@ class PaddlePredictor:
         return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
-        plan = plan_for(self._program, self._feeds, self._fetches)
+        plan = plan_for(self._program, self._feeds, self._fetches, self._plan_kind)
         with pool.limited(self._threads):
             outputs = plan.run(feeds, self._context)
         for name, tensor in zip(self._fetches, outputs):

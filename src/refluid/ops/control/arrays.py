@@ -172,7 +172,7 @@ class tensor_array_to_tensor(Op):
             parts = list(np.moveaxis(d_out, self.axis, 0))
         else:
             parts = np.split(d_out, out_index.cumsum()[:-1], self.axis)
-        return TensorArray(dense(np.ascontiguousarray(part)) for part in parts).tensor()
+        return TensorArray(dense(np.ascontiguousarray(part, like=part)) for part in parts).tensor()
 
 
 class count_steps(Op):

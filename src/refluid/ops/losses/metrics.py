@@ -94,7 +94,10 @@ class auc(Metric):
         wrong = scores[~((scores >= 0) & (scores <= 1))]
         need(not wrong.size, f"Predict holds {wrong[:1].sum()}, but must hold probabilities")
         buckets = (scores * self.num_thresholds).astype(np.intp)
-        stat_pos, stat_neg = np.ascontiguousarray(stat_pos), np.ascontiguousarray(stat_neg)
+        stat_pos, stat_neg = (
+            np.ascontiguousarray(stat_pos, like=stat_pos),
+            np.ascontiguousarray(stat_neg, like=stat_neg),
+        )
         yes = self.counted(stat_pos, buckets[label > 0])
         no = self.counted(stat_neg, buckets[label == 0])
         ordered_pairs = (yes * (no.cumsum() - no / 2)).sum(keepdims=True)

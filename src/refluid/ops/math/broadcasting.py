@@ -71,7 +71,17 @@ class broadcast_like(sum_like):
 
     def run(self, x: Array, like_spec: Spec) -> Array:
         lined_up = x.reshape(aligned(x.shape, like_spec.ndim, self.axis))
-        return np.ascontiguousarray(np.broadcast_to(lined_up, like_spec.shape))
+        return np.ascontiguousarray(np.broadcast_to(lined_up, like_spec.shape), like=x)
 
     def grad(self, x_spec: Value, d_out: Value) -> Value:
         return apply("sum_like", X=d_out, Like=x_spec, axis=self.axis)
+
+
+class reshape_like(sum_like):
+    """X's elements in the shape of Like."""
+
+    def run(self, x: Array, like_spec: Spec) -> Array:
+        return x.reshape(like_spec.shape)
+
+    def grad(self, x_spec: Value, d_out: Value) -> Value:
+        return apply("reshape_like", X=d_out, Like=x_spec)

@@ -172,7 +172,7 @@ class cross(OfEqualShapes):
         return super().infer(x, y)
 
     def run(self, x: Array, y: Array) -> Array:
-        return np.ascontiguousarray(np.cross(x, y, axis=self.axis(x.shape)))
+        return np.ascontiguousarray(np.cross(x, y, axis=self.axis(x.shape)), like=x)
 
     def grad(self, x: Value, y: Value, d_out: Value) -> tuple[Value, ...]:
         return tuple(apply("cross", X=a, Y=b, dim=self.dim) for a, b in ((y, d_out), (d_out, x)))

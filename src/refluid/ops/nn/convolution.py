@@ -221,4 +221,4 @@ class unfold(Op):
 
     def backward(self, x_spec: Spec, d_y: Array) -> Array:
         parts = d_y.reshape(*x_spec.shape[:2], math.prod(self.kernel_sizes), d_y.shape[2])
-        return np.ascontiguousarray(overlay(parts, self.way(x_spec.shape)))
+        return np.ascontiguousarray(overlay(parts, self.way(x_spec.shape)), like=parts)

@@ -126,7 +126,7 @@ class bilinear_interp(Op):
             matrix = np.zeros_like(d_out, shape=(new, old))
             np.add.at(matrix, (np.arange(new), pixels), weights)
             d_out = np.moveaxis(np.tensordot(d_out, matrix, (axis, 0)), -1, axis)
-        return np.ascontiguousarray(d_out)
+        return np.ascontiguousarray(d_out, like=d_out)
 
 
 for _method in "nearest", "bicubic", "trilinear":

@@ -53,7 +53,7 @@ class Samples:
             d_rows += d_weight * by_row
             d_columns += d_weight * by_column
         d_images = d_pixels.reshape(batch, self.height, self.width, channels)
-        return np.ascontiguousarray(np.moveaxis(d_images, -1, 1)), d_rows, d_columns
+        return np.ascontiguousarray(np.moveaxis(d_images, -1, 1), like=d_images), d_rows, d_columns
 
 
 class affine_grid(Op):
@@ -105,7 +105,9 @@ class grid_sampler(Op):
         return Samples(x, places[..., 1], places[..., 0])
 
     def run(self, x: Array, grid: Array, output_spec: Spec) -> Array:
-        return np.ascontiguousarray(self.samples(x, grid).values()).reshape(output_spec.shape)
+        return np.ascontiguousarray(self.samples(x, grid).values(), like=x).reshape(
+            output_spec.shape
+        )
 
     def backward(self, x: Array, grid: Array, d_output: Array) -> tuple[Array, Array]:
         d_values = d_output.reshape(*x.shape[:2], math.prod(grid.shape[1:3]))

@@ -35,7 +35,7 @@ def channels_first(x: Array, layout: str) -> Array:
 
 def in_layout(x: Array, layout: str) -> Array:
     """Undo `channels_first`."""
-    return np.ascontiguousarray(np.moveaxis(x, 1, -1) if is_channels_last(layout) else x)
+    return np.ascontiguousarray(np.moveaxis(x, 1, -1) if is_channels_last(layout) else x, like=x)
 
 
 class Slide(NamedTuple):

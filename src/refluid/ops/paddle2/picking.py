@@ -83,7 +83,7 @@ class top_k_v2(top_k):
     def run(self, x: Array) -> tuple[Array, Array]:
         keys = x if self.largest else -x if x.dtype.kind == "f" else ~x
         order = top_k(self.attrs).run(keys.swapaxes(self.axis, -1))[1]
-        order = np.ascontiguousarray(order.swapaxes(self.axis, -1))
+        order = np.ascontiguousarray(order.swapaxes(self.axis, -1), like=order)
         return np.take_along_axis(x, order, self.axis), order
 
 

@@ -53,12 +53,13 @@ def steps(level: Level, reverse: bool = False) -> list[tuple[Array, Array]]:
 
 def starting(first: Array | None, level: Level, like: Array) -> Array:
     """A state for each sequence, as wide as `like`: a copy of the given ones, or zeros."""
-    return np.zeros((level.count, like.shape[1]), like.dtype) if first is None else first.copy()
+    shape = level.count, like.shape[1]
+    return np.zeros(shape, like.dtype, like=like) if first is None else first.copy()
 
 
 def earlier(states: Array, first: Array | None, level: Level, reverse: bool) -> Array:
     """For each row, the state that its step began with."""
-    result, present = np.empty(states.shape, states.dtype), level.lengths > 0
+    result, present = np.empty(states.shape, states.dtype, like=states), level.lengths > 0
     if reverse:
         result[:-1], openings = states[1:], level.ends - 1
     else:

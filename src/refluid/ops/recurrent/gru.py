@@ -110,7 +110,7 @@ class gru(GruCell):
     ) -> tuple[Array, ...]:
         level = sequences(input_spec, "Input")
         gates = input + (0 if bias is None else bias)
-        hidden, reset_h = (np.empty((len(input), len(weight)), input.dtype) for _ in range(2))
+        hidden, reset_h = (np.empty_like(input, shape=(len(input), len(weight))) for _ in range(2))
         state = starting(h0, level, hidden)
         for going, rows in steps(level, self.is_reverse):
             gates[rows], reset_h[rows], hidden[rows] = self.step(gates[rows], state[going], weight)

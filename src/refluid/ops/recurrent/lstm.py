@@ -78,8 +78,8 @@ class LstmCell(Op):
             self.activations(),
             self.split_bias(bias),
         )
-        gates, fed = x + bias, np.empty((len(x), len(weight)), x.dtype)
-        cell, hidden = (np.empty((len(x), peep.shape[1]), x.dtype) for _ in range(2))
+        gates, fed = x + bias, np.empty((len(x), len(weight)), x.dtype, like=x)
+        cell, hidden = (np.empty((len(x), peep.shape[1]), x.dtype, like=x) for _ in range(2))
         h_state, c_state = starting(firsts[0], level, fed), starting(firsts[1], level, cell)
         for going, rows in steps(level, self.is_reverse):
             g, i, f, o = np.split(gates[rows] + h_state[going] @ weight, 4, axis=1)

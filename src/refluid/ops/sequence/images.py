@@ -67,7 +67,7 @@ class Patches(NamedTuple):
         patches = _placed(rows.reshape(len(rows), shape[1], size(self.kernel)), self.places)
         for tap, part in zip(self._taps(), patches.transpose(4, 0, 3, 1, 2)):
             canvas[tap] += part
-        return np.ascontiguousarray(canvas[inside])
+        return np.ascontiguousarray(canvas[inside], like=canvas)
 
     def _canvas(self, like: Array, shape: Sequence[int]) -> tuple[Array, Any]:
         """Zeros that hold the images and every window, and where in them the images lie."""

@@ -40,7 +40,7 @@ class Tokens(NamedTuple):
         """The inverse of `rows`, with zeros as padding."""
         if self.mask is None:
             return rows
-        padded = np.zeros(self.mask.shape + rows.shape[1:], rows.dtype)
+        padded = np.zeros(self.mask.shape + rows.shape[1:], rows.dtype, like=rows)
         padded[self.mask] = rows
         return padded
 

@@ -64,7 +64,7 @@ class index_select(Indexed):
 
     def backward(self, x_spec: Spec, index: Array, d_out: Array) -> Array:
         table = summed_rows(index.ravel(), d_out.swapaxes(0, self.dim), x_spec.shape[self.dim])
-        return np.ascontiguousarray(table.swapaxes(0, self.dim))
+        return np.ascontiguousarray(table.swapaxes(0, self.dim), like=table)
 
 
 class gather(index_select):
@@ -86,7 +86,7 @@ def _addressed_shape(x: Spec, index: Spec) -> tuple[int, ...]:
 def _addressed_rows(shape: tuple[int, ...], index: Array) -> tuple[Array, tuple[int, int]]:
     """Those parts as rows of a matrix, and the shape of X as that matrix."""
     depth = index.shape[-1]
-    rows = np.zeros(size(index.shape[:-1]), np.int64)
+    rows = np.zeros(size(index.shape[:-1]), np.int64, like=index)
     for axis in range(depth):
         rows = rows * shape[axis] + in_range(index[..., axis].ravel(), shape[axis])
     return rows, (size(shape[:depth]), size(shape[depth:]))
@@ -182,7 +182,7 @@ class scatter(Op):
         d_x, d_updates = d_out.copy(), d_out[rows]
         d_x[rows] = 0
         if self.overwrite:
-            last, order = np.empty(len(d_out), np.int64), np.arange(len(rows))
+            last, order = np.empty(len(d_out), np.int64, like=d_out), np.arange(len(rows))
             last[rows] = order
             d_updates[last[rows] != order] = 0
         return d_x, d_updates

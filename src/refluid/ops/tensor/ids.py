@@ -28,7 +28,7 @@ class one_hot_v2(Op):
     def run(self, x: Array, out_spec: Spec) -> Array:
         ids = x.ravel() if self.allow_out_of_range else in_range(x.ravel(), self.depth, "X")
         (rows,) = ((ids >= 0) & (ids < self.depth)).nonzero()
-        out = np.zeros((len(ids), self.depth), self.dtype)
+        out = np.zeros((len(ids), self.depth), self.dtype, like=ids)
         out[rows, ids[rows]] = 1
         return out.reshape(out_spec.shape)
 
@@ -55,7 +55,7 @@ class hash_(Op):
         return x.but([x.shape[0], self.num_hash, 1])
 
     def run(self, x: Array) -> Array:
-        hashes = xxh64(np.ascontiguousarray(x).view(np.uint32), np.arange(self.num_hash))
+        hashes = xxh64(np.ascontiguousarray(x, like=x).view(np.uint32), np.arange(self.num_hash))
         return (hashes % np.uint64(self.mod_by)).astype(x.dtype)[..., None]
 
 

@@ -24,7 +24,7 @@ def cut(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     """Consecutive pieces of x with these sizes along an axis."""
     before = (slice(None),) * (axis % x.ndim)
     bounds = pairwise([0, *accumulate(sizes)])
-    return [np.ascontiguousarray(x[*before, start:end]) for start, end in bounds]
+    return [np.ascontiguousarray(x[*before, start:end], like=x) for start, end in bounds]
 
 
 def common_shape(shapes: Sequence[Sequence[int]], what: str = "") -> list[int]:
@@ -123,7 +123,7 @@ class split(Op):
 
 def layers_of(x: Array, axis: int) -> list[Array]:
     """The slices of x across an axis, without that axis."""
-    return [np.ascontiguousarray(layer) for layer in np.moveaxis(x, axis, 0)]
+    return [np.ascontiguousarray(layer, like=x) for layer in np.moveaxis(x, axis, 0)]
 
 
 class stack(Op):

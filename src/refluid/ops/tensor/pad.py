@@ -124,7 +124,7 @@ class unpad2d(ImageBorder):
                 for line in (*range(before), *range(-after, 0)):
                     inner[sources[line]] += lines[line]
             x = inner.swapaxes(0, axis)
-        return np.ascontiguousarray(x)
+        return np.ascontiguousarray(x, like=x)
 
     def grad(self, d_out: Value) -> Value:
         return self.passed_to("pad2d", d_out)

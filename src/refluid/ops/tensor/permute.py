@@ -21,7 +21,7 @@ class transpose(Op):
         return x.but([x.shape[axis] for axis in self.axis], lod=()), x.but([0, *x.shape])
 
     def run(self, x: Array) -> Array:
-        return np.ascontiguousarray(x.transpose(self.axis))
+        return np.ascontiguousarray(x.transpose(self.axis), like=x)
 
     def grad(self, d_out: Value) -> Value:
         return apply("transpose", X=d_out, axis=np.argsort(np.mod(self.axis, len(self.axis))))

@@ -38,7 +38,7 @@ class ArgExtreme(Op):
 
     def run(self, x: Array, out_spec: Spec) -> Tensor:
         places = type(self).find(x, self.axis, keepdims=self.keepdims)
-        return dense(np.asarray(places, out_spec.dtype))
+        return dense(np.asarray(places, out_spec.dtype, like=x))
 
 
 ArgExtreme.variant("arg_max", find=np.argmax)

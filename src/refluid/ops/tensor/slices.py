@@ -26,7 +26,7 @@ _TENSOR_OR_ARRAY = Slot(kinds=tensors.kinds | arrays.kinds)
 
 def embedded(part: Array, shape: tuple[int, ...], box: tuple[slice, ...]) -> Array:
     """Zeros, with `part` in a box."""
-    whole = np.zeros(shape, part.dtype)
+    whole = np.zeros(shape, part.dtype, like=part)
     whole[box] = part.reshape(whole[box].shape)
     return whole
 
@@ -94,7 +94,7 @@ class slice_(Op):
     def run(self, input: Array | TensorArray, out_spec: Spec) -> Array | Tensor | None:
         if isinstance(input, TensorArray):
             return self.entries(input)
-        return np.ascontiguousarray(input[self.box(input.ndim)]).reshape(out_spec.shape)
+        return np.ascontiguousarray(input[self.box(input.ndim)], like=input).reshape(out_spec.shape)
 
     def backward(self, input_spec: Spec, d_out: Array) -> Array:
         need(input_spec.shape, "a slice of an array has no gradient; use layers.array_read")
@@ -152,7 +152,7 @@ class crop_tensor(Op):
         return tuple(slice(at, at + n) for at, n in zip(self.offsets or [0] * len(shape), shape))
 
     def run(self, x: Array, out_spec: Spec) -> Array:
-        return np.ascontiguousarray(x[self.box(out_spec.shape)])
+        return np.ascontiguousarray(x[self.box(out_spec.shape)], like=x)
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
         return embedded(d_out, x_spec.shape, self.box(d_out.shape))

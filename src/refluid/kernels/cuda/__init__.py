@@ -1,0 +1,1 @@
+"""Arrays on a GPU, and the kernels in `kernels.cu`. CuPy is imported at their first use."""
