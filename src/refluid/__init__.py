@@ -13,15 +13,17 @@ if TYPE_CHECKING:
     from refluid import compat, fluid, reader
     from refluid.compat.alias import install
     from refluid.fluid.reader_decorators import batch
+    from refluid.onnx import export_onnx
     from refluid.ops import Op, apply, constant, floats, ints, many, need, optional, tensors
     from refluid.runtime.serving import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["Model", "batch", "compat", "fluid", "install", "load", "reader"]
+__all__ = ["Model", "batch", "compat", "export_onnx", "fluid", "install", "load", "reader"]
 __all__ += ["Op", "apply", "constant", "floats", "ints", "many", "need", "optional", "tensors"]
 
 _HOMES = {
     "batch": "refluid.fluid.reader_decorators",
+    "export_onnx": "refluid.onnx",
     "install": "refluid.compat.alias",
     "load": "refluid.runtime.serving",
     "Model": "refluid.runtime.serving",
