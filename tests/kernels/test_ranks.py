@@ -35,6 +35,13 @@ def test_a_failing_rank_ends_the_job(runner, first, second, status, message):
     assert (done.returncode, done.stdout.count("woke")) == (status, 0)
 
 
+def test_an_exception_before_joining_ends_the_job():
+    program = "from refluid.kernels.ranks import *; announce(); 1 / rank(); join()"
+    done = run_job(2, "-c", program, runner=[sys.executable])
+    assert "ZeroDivisionError" in done.stderr
+    assert done.returncode and "TIMED OUT" not in done.stdout + done.stderr
+
+
 def test_a_rank_may_finish_early_and_start_processes_that_are_no_ranks():
     child = "[sys.executable, '-m', 'refluid', 'run', '-c', 'print(\"child\")']"
     first = f"import subprocess; subprocess.run({child}, check=True); print('last')"

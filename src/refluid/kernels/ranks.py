@@ -5,6 +5,7 @@ A process that no launcher started is a job of one rank, and never imports mpi4p
 
 import atexit
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -43,6 +44,7 @@ def announce() -> None:
         index, total, local = map(os.environ.get, names)
         if index and total and int(total) > 1 and not _launched:
             _launched = True
+            atexit.register(_leave_unjoined)
             endpoints = [f"127.0.0.1:{_FIRST_PORT + each}" for each in range(int(total))]
             os.environ.update(
                 PADDLE_TRAINER_ID=index,
@@ -126,6 +128,13 @@ def abort(status: object) -> None:
             print(f"refluid: rank {_world.rank} failed: {reason}", file=sys.stderr, flush=True)
         time.sleep(0.1)  # for the launcher to pass on what was printed
         _world.Abort(status % 256 or 1 if isinstance(status, int) else 1)
+
+
+def _leave_unjoined() -> None:
+    """MPICH ends the ranks that wait for this one to join only if it dies of a signal."""
+    if _world is None and hasattr(sys, "last_value"):
+        sys.stdout.flush()
+        signal.raise_signal(signal.SIGTERM)
 
 
 def _leave(mpi: Any) -> None:
