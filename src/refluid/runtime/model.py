@@ -11,7 +11,7 @@ from refluid.formats.layout import find_combined, find_program
 from refluid.formats.limits import MAX_PROGRAM_BYTES
 from refluid.formats.program import parse_program
 from refluid.formats.variables import read_combined, read_variables, stored_variables
-from refluid.ir import OpDesc, ProgramDesc
+from refluid.ir import OpDesc, ProgramDesc, need
 from refluid.runtime.verification import verify_model
 from refluid.values import Scope, Tensor
 
@@ -75,7 +75,13 @@ def store(tensors: Mapping[str, Tensor], scope: Scope) -> None:
 def find_files(path: StrPath) -> tuple[Path, Path | None]:
     """A model's program file, and its combined parameter file if it has one."""
     file = find_program(path)
-    return file, find_combined(file, [var.name for var in stored_variables(read_unverified(file))])
+    program = read_unverified(file)
+    need(
+        any(op.type == "fetch" for op in program.blocks[0].ops),
+        f"{file} names no outputs, so it is not an inference model. If `fluid.save` wrote it, "
+        "load it in the script that built it, and call `save_inference_model`",
+    )
+    return file, find_combined(file, [var.name for var in stored_variables(program)])
 
 
 def read_unverified(program_file: Path) -> ProgramDesc:

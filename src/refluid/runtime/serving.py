@@ -8,7 +8,7 @@ import numpy as np
 
 from refluid.formats.folder import StrPath
 from refluid.formats.variables import STORED_KINDS
-from refluid.ir import DtypeError, EnforceNotMet, VarDesc, need
+from refluid.ir import DtypeError, EnforceNotMet, VarDesc
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.plan import plan_for
@@ -54,9 +54,7 @@ class Model:
 
 def load(path: StrPath) -> Model:
     """Load an inference model from its folder, its program file or its `.pdmodel` prefix."""
-    saved = SavedModel.find(path)
-    need(saved.fetches, f"{path} has no outputs; save it with `save_inference_model`")
-    return Model(saved)
+    return Model(SavedModel.find(path))
 
 
 def describe(var: VarDesc) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refluid.ops import Op, Slot, axis_of, floats, many, numbers, same_dtype, scratch
+from refluid.ops import Op, Slot, axis_of, floats, many, need, numbers, same_dtype, scratch
 from refluid.ops.math import special
 from refluid.ops.math.activations import swish
 from refluid.ops.math.broadcasting import broadcast_shape

@@ -48,7 +48,7 @@ class take_along_axis(Op):
         return input.but(index.shape, lod=())
 
     def run(self, input: Array, index: Array) -> Array:
-        places = list(np.indices(index.shape, sparse=True))
+        places: list[Array] = list(np.indices(index.shape, sparse=True))
         places[axis_of(self.Axis, input.ndim)] = index
         return input[tuple(places)]
 
@@ -109,7 +109,7 @@ class set_value(Op):
 
     def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
         lists = (value for name, value in attrs.items() if name.endswith("values") and value)
-        values = next(lists, [])
+        values: list[Any] = next(lists, [])
         whole = all(isinstance(value, int) for value in values)
         return attrs | {"int64_values" if whole else "values": values}
 

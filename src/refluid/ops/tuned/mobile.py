@@ -1,4 +1,4 @@
-"""What mobile networks spend their time on: `hard_swish`, chains, and 1 x 1 convolutions."""
+"""What mobile networks spend time on: `hard_swish`, chains, 1 x 1 convolutions and global means."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from refluid import kernels
 from refluid.ops import size, tuned_kernel
 from refluid.ops.math.activations import hard_swish
 from refluid.ops.nn.convolution import conv2d
+from refluid.ops.nn.pooling import pool2d
 from refluid.ops.paddle2.chains import channel_chain
 from refluid.values import Array, Spec
 
@@ -35,8 +36,8 @@ def _chain(self: channel_chain, x: Array, terms: list[Array]) -> Array:
             line *= next(remaining)[:, None]
         else:
             line = lines[:, 1]
-    rows, lines = x.reshape(size(x.shape[:2]), -1), lines[None].repeat(len(x), 0).reshape(-1, 4)
-    return kernels.chains.chain(rows, lines, "hard_swish" in self.steps).reshape(x.shape)
+    rows, by_row = x.reshape(size(x.shape[:2]), -1), lines[None].repeat(len(x), 0).reshape(-1, 4)
+    return kernels.chains.chain(rows, by_row, "hard_swish" in self.steps).reshape(x.shape)
 
 
 def _large_and_usual(self: hard_swish, x: Spec) -> bool:
@@ -64,3 +65,15 @@ def _pointwise(self: conv2d, input: Array, filter: Array, output_spec: Spec) -> 
         pixels, sums = image.reshape(len(image), -1), result.reshape(len(result), -1)
         kernels.matmul.matmul(weights, pixels, out=sums)
     return out
+
+
+def _is_global_mean(self: pool2d, x: Spec) -> bool:
+    is_global = self.global_pooling or (self.adaptive and self.ksize == [1, 1])
+    is_plain = self.pooling_type == "avg" and self.data_format == "NCHW"
+    return is_global and is_plain and size(x.shape) >= FEWEST
+
+
+@tuned_kernel("pool2d", when=_is_global_mean)
+def _global_mean(self: pool2d, x: Array) -> Array:
+    # Of NumPy's sums, that of `einsum` is the quickest on short rows.
+    return np.einsum("ncyx->nc", x)[..., None, None] / size(x.shape[2:])
