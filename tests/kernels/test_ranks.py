@@ -59,3 +59,8 @@ def test_a_count_without_mpiexec_is_refused(monkeypatch):
     monkeypatch.setenv("PADDLE_TRAINERS_NUM", "4")
     with pytest.raises(RuntimeError, match="mpiexec -n 4"):
         ranks.meet("a barrier")
+
+
+def test_one_rank_starts_without_mpi_or_numpy():
+    done = run_job(None, "-c", "import sys; print({'mpi4py', 'numpy'} & sys.modules.keys())")
+    assert done.stdout == "set()\n"

@@ -10,7 +10,7 @@ from itertools import takewhile
 from types import ModuleType
 
 from refluid.compat.alias import install
-from refluid.kernels import ranks
+from refluid.kernels.ranks import abort, join
 
 _OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--")
 
@@ -39,17 +39,17 @@ def run(program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False) 
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
-        ranks.join()  # at once, or the other ranks could wait for one that has already ended
+        join()  # at once, or the other ranks could wait for one that has already ended
         _run_in(main, program)
     except SystemExit as request:
-        ranks.abort(request.code)
+        abort(request.code)
         raise
     except Exception as error:
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_globals is globals():
             traceback = traceback.tb_next
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-        ranks.abort(error)
+        abort(error)
         sys.exit(1)
 
 

@@ -9,8 +9,6 @@ import pkgutil
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from refluid.ir.forking import no_fork
-
 if TYPE_CHECKING:
     from refluid.kernels import (  # noqa: F401
         chains,
@@ -39,6 +37,8 @@ def _modules() -> list[str]:
 def __getattr__(name: str) -> ModuleType:
     if name not in _modules():
         raise AttributeError(f"there are no kernels named {name!r}")
+    from refluid.ir.forking import no_fork  # here, so that `refluid run` starts without NumPy
+
     with no_fork:
         return importlib.import_module(f"{__name__}.{name}")
 

@@ -46,8 +46,8 @@ def share_cores(processes: int) -> None:
     from threadpoolctl import threadpool_limits
 
     os.environ.setdefault("OMP_NUM_THREADS", str(max(len(cores()) // processes, 1)))
+    threadpool_limits(1 if _workers.count else _configured.__wrapped__(), "blas")
     _configured.cache_clear()
-    threadpool_limits(1 if _workers.count else _configured(), "blas")
 
 
 def threads() -> int:
