@@ -54,6 +54,8 @@ _CODES = {dtype: VarType(code) for code, dtype in _DTYPES.items()}
 
 def to_dtype(spelling: Any) -> np.dtype:
     """The NumPy dtype for a Fluid type code, or for anything that NumPy takes as a dtype."""
+    if isinstance(spelling, np.dtype) and spelling in _CODES:
+        return spelling
     try:
         dtype = _DTYPES[spelling] if isinstance(spelling, int) else np.dtype(spelling)
         return _DTYPES[_CODES[dtype.newbyteorder("=")]]

@@ -1,5 +1,6 @@
 """Checking what users feed, and giving it to the engine without a copy where possible."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from refluid.ir import EnforceNotMet, VarDesc, VarType, to_dtype
 from refluid.ops import shapes_fit
 from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Tensor, dense
+
+_shapes_fit = lru_cache(256)(shapes_fit)
 
 
 def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
@@ -26,7 +29,7 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
                 f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        if not shapes_fit(spec.shape, var.shape):
+        if not _shapes_fit(spec.shape, var.shape):
             raise ValueError(
                 f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
                 f"{list(var.shape)}; reshape it, or declare -1 where a size varies"

@@ -33,9 +33,12 @@ class ScopeVariable:
         return self._as(bytes)
 
     def read(self) -> Tensor | None:
-        if isinstance(self.holder, _HOLDERS):
-            return self.holder.read()
-        return None if self.holder is None else Tensor(self.holder, _OPAQUE)
+        holder = self.holder
+        if type(holder) is LoDTensor:
+            return holder._checked or holder.read()  # every run reads every parameter
+        if isinstance(holder, _HOLDERS):
+            return holder.read()
+        return None if holder is None else Tensor(holder, _OPAQUE)
 
     def write(self, tensor: Tensor) -> None:
         """Store a value. A LoDTensor that the user got earlier sees it."""

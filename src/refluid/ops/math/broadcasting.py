@@ -1,5 +1,7 @@
 """Fluid's broadcasting: the operand of lower rank lines up with the other from `axis`."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from refluid.ir import EnforceNotMet
@@ -45,8 +47,12 @@ def sum_to(x: Array, shape: Shape, axis: int) -> Array:
     """Undo the broadcasting of an operand of this shape."""
     if x.shape == shape:
         return x
-    spread = tuple(i for i, size in enumerate(aligned(shape, x.ndim, axis)) if size == 1)
-    return x.sum(spread, x.dtype).reshape(shape)
+    return x.sum(_spread_axes(shape, x.ndim, axis), x.dtype).reshape(shape)
+
+
+@lru_cache(1024)
+def _spread_axes(shape: Shape, ndim: int, axis: int) -> tuple[int, ...]:
+    return tuple(i for i, size in enumerate(aligned(shape, ndim, axis)) if size == 1)
 
 
 class sum_like(Op):

@@ -1,6 +1,7 @@
 """`mul`, the matrix product of flattened tensors; its gradient operators; and `fc`."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,16 +49,18 @@ class mul(Op):
         return x.but(x.shape[:i] + y.shape[j:])
 
     def run(self, x: Array, y: Array) -> Array:
+        if x.ndim == y.ndim == 2:
+            return x.dot(y)
         i, j = self.x_num_col_dims, self.y_num_col_dims
-        return (as_matrix(x, i) @ as_matrix(y, j)).reshape(x.shape[:i] + y.shape[j:])
+        return as_matrix(x, i).dot(as_matrix(y, j)).reshape(x.shape[:i] + y.shape[j:])
 
-    def backward(self, x: Array, y: Array, d_out: Array) -> tuple[Array | None, Array | None]:
+    def backward(self, x: Array, y: Array, d_out: Array) -> tuple[Array | None, ...]:
+        if x.ndim == y.ndim == 2:
+            d_x = d_out.dot(y.T) if "d_x" in self.wanted else None
+            return d_x, x.T.dot(d_out) if "d_y" in self.wanted else None
         i, j = self.x_num_col_dims, self.y_num_col_dims
-        d_out = as_matrix(d_out, i)
-        return (
-            (d_out @ as_matrix(y, j).T).reshape(x.shape) if "d_x" in self.wanted else None,
-            (as_matrix(x, i).T @ d_out).reshape(y.shape) if "d_y" in self.wanted else None,
-        )
+        d_x, d_y = mul.backward(self, as_matrix(x, i), as_matrix(y, j), as_matrix(d_out, i))
+        return tuple(d if d is None else d.reshape(v.shape) for d, v in ((d_x, x), (d_y, y)))
 
 
 def _check_gradient(name: str, gradient: Spec | None, value: Spec) -> None:
@@ -142,23 +145,26 @@ class fc(Op):
             need(size(bias.shape) == w.shape[1], f"Bias must have {w.shape[1]} elements")
         return self.product.infer(input, w)
 
-    @property
+    @cached_property
     def product(self) -> mul:
         return mul({"x_num_col_dims": self.in_num_col_dims})
 
+    @cached_property
+    def activation(self) -> Any:
+        return lookup(self.activation_type)()
+
     def run(self, input: Array, w: Array, bias: Array | None, out_spec: Spec) -> Array:
-        out = as_matrix(input, self.in_num_col_dims) @ w
+        out = as_matrix(input, self.in_num_col_dims).dot(w)
         if bias is not None:
-            out += bias.reshape(-1)
+            out += bias.ravel()
         if self.activation_type:
-            out = lookup(self.activation_type)().run(out)
-        return out.reshape(out_spec.shape)
+            out = self.activation.run(out)
+        return out if input.ndim == 2 else out.reshape(out_spec.shape)
 
     def grad(
         self, input: Value, w: Value, bias_spec: Value | None, out: Value, d_out: Value
     ) -> tuple[Value | None, ...]:
         if self.activation_type:
-            activation: Any = lookup(self.activation_type)()
-            d_out = activation.grad(out, d_out)
+            d_out = self.activation.grad(out, d_out)
         product = apply("mul_grad", X=input, Y=w, **{"Out@GRAD": d_out}, **self.product.attrs)
         return *product, bias_spec and apply("sum_like", X=d_out, Like=bias_spec)
