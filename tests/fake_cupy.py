@@ -27,17 +27,20 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 
 FUNCTIONS = """
-    append(arr,values,axis) arange(start,stop,step,dtype) argmax(a,axis) argmin(a,axis)
+    append(arr,values,axis) arange(start,stop,step,dtype) array(obj,dtype,copy,order)
+    argmax(a,axis,keepdims) argmin(a,axis,keepdims) lib.stride_tricks.as_strided(x,shape,strides)
     argsort(a,axis,kind) array_equal(a1,a2) ascontiguousarray(a,dtype) atleast_1d(a)
     broadcast_arrays(a,b,c) broadcast_to(array,shape) clip(a,a_min,a_max,out) column_stack(tup)
     concatenate(tup,axis,out,dtype) copyto(dst,src,casting,where) count_nonzero(a,axis)
-    cross(a,b,axisa,axisb,axisc,axis) cumsum(a,axis,dtype,out) diag(v,k) diff(a,n,axis)
+    cross(a,b,axisa,axisb,axisc,axis) cumsum(a,axis,dtype,out) diag(v,k)
+    diff(a,n,axis,prepend,append)
     einsum(subscripts,a,b,c,d,dtype,optimize) empty(shape,dtype,order) expand_dims(a,axis)
     empty_like(prototype,dtype,order,subok,shape) eye(N,M,k,dtype) flatnonzero(a) flip(a,axis)
     full(shape,fill_value,dtype,order) full_like(a,fill_value,dtype,order,subok,shape)
     hsplit(ary,indices_or_sections) hstack(tup,dtype) isclose(a,b,rtol,atol,equal_nan)
     isin(element,test_elements,assume_unique,invert) lexsort(keys) linalg.norm(x,ord,axis,keepdims)
-    lib.stride_tricks.sliding_window_view(x,window_shape,axis) matmul(a,b,out) meshgrid(a,b,c,indexing)
+    lib.stride_tricks.sliding_window_view(x,window_shape,axis) matmul(a,b,out)
+    meshgrid(a,b,c,indexing)
     moveaxis(a,source,destination) nan_to_num(x,copy,nan,posinf,neginf) nonzero(a)
     ones(shape,dtype,order) ones_like(a,dtype,order,subok,shape) outer(a,b,out)
     pad(array,pad_width,mode,constant_values) partition(a,kth,axis) polyval(p,x)
@@ -50,7 +53,7 @@ FUNCTIONS = """
     zeros_like(a,dtype,order,subok,shape) random.random(size,dtype) bincount(x,weights,minlength)
 """
 METHODS = """
-    all(axis,out,keepdims) any(axis,out,keepdims) argmax(axis,out,keepdims) argmin(axis,out,keepdims)
+    all(axis,out,keepdims) any(axis,out,keepdims) argmax(axis,keepdims) argmin(axis,keepdims)
     argpartition(kth,axis) argsort(axis,kind) astype(dtype,order,copy) clip(min,max,out)
     compress(condition,axis,out) copy(order) cumprod(axis,dtype,out) cumsum(axis,dtype,out)
     diagonal(offset,axis1,axis2) dot(b,out) fill(value) flatten(order) item() max(axis,out,keepdims)
@@ -153,6 +156,8 @@ def _ufunc(function):
     offered.outer = _offered(function.outer, ["A", "B"])
     if function in (np.add, np.subtract, np.maximum, np.minimum):
         offered.at = _offered(function.at, ["a", "indices", "b"])
+    if function is np.add:
+        offered.reduceat = _offered(function.reduceat, ["array", "indices", "axis", "dtype"])
     return offered
 
 

@@ -20,7 +20,8 @@ def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
 def cuda_places(device_ids: Sequence[int] | int | None = None) -> list[CUDAPlace]:
     """These GPUs; by default those that FLAGS_selected_gpus lists, or the first."""
     if device_ids is None:
-        device_ids = list(map(int, (os.environ.get("FLAGS_selected_gpus") or "0").split(",")))
+        selected = os.environ.get("FLAGS_selected_gpus") or "0"  # noqa: SIM112
+        device_ids = list(map(int, selected.split(",")))
     ids = [device_ids] if isinstance(device_ids, int) else device_ids
     return [CUDAPlace(device_id) for device_id in ids]
 

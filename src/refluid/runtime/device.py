@@ -29,7 +29,7 @@ class HostFallbackWarning(RuntimeWarning):
 
 
 def moved(value: Any, move: Callable[[Any], Any], entries: bool = True) -> Any:
-    """A value with `move` applied to its arrays. Like a LoD, sparse row numbers stay on the host."""
+    """A value with `move` applied to its arrays. Sparse row numbers stay on the host."""
     if type(value) is Tensor:
         data = moved(value.data, move, entries)
         cache: Any = None if value.cache is None else {}

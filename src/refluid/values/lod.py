@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from refluid.ir import EnforceNotMet, need
 from refluid.ir.forking import cached_property
+from refluid.values.device import on_host
 
 Indices = NDArray[np.int64]
 
@@ -22,13 +23,13 @@ class Level:
     known = True
 
     def __init__(self, offsets: ArrayLike) -> None:
-        self.offsets: Indices = np.array(offsets, np.int64)
+        self.offsets: Indices = np.array(on_host(offsets), np.int64)
         self.count = max(len(self.offsets) - 1, 0)  # of sequences
         self.total = int(self.offsets[-1]) if len(self.offsets) else 0  # of items
 
     @classmethod
     def from_lengths(cls, lengths: ArrayLike) -> "Level":
-        lengths = np.asarray(lengths, np.int64)
+        lengths = np.asarray(on_host(lengths), np.int64)
         offsets = np.zeros(len(lengths) + 1, np.int64)
         lengths.cumsum(out=offsets[1:])
         return cls(offsets)
@@ -108,7 +109,7 @@ def checked_lod(levels: Iterable[Any], rows: int | None) -> LoD:
 
 
 def _level(offsets: Any) -> Level:
-    array = np.asarray(offsets)
+    array = np.asarray(on_host(offsets))
     need(
         array.ndim == 1 and (array.dtype.kind in "iu" or not array.size),
         "a LoD is a list of lists of integers, such as [[0, 2, 5]]",

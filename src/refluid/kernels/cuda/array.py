@@ -31,17 +31,23 @@ class DeviceArray(NDArrayOperatorsMixin):
         """A copy in the host's memory."""
         return self.raw.get()
 
+    def as_strided(self, shape: Any, strides: Any) -> "DeviceArray":
+        """As NumPy's function of this name."""
+        return _call("lib.stride_tricks.as_strided", self, shape, strides)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("an array on the GPU was used where NumPy needs one on the host")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **named: Any) -> Any:
         if "out" in named:
             (named["out"],) = named["out"]
-        return _call(f"{ufunc.__name__}.{method}".removesuffix(".__call__"), *args, **named)
+        order = named.pop("order", None)
+        out = _call(f"{ufunc.__name__}.{method}".removesuffix(".__call__"), *args, **named)
+        return out.astype(out.dtype, order, copy=False) if order else out
 
     def __array_function__(self, function: Any, types: Any, args: Any, named: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-        return _call(name, *args, **named)
+        return _call(name, *args, **{key: named[key] for key in named if key != "device"})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "base":
@@ -66,6 +72,9 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def __int__(self) -> int:
         return int(self.raw.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.raw.item() if not self.raw.ndim else self.raw)
 
     def __float__(self) -> float:
         return float(self.raw.item())

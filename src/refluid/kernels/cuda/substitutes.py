@@ -19,33 +19,29 @@ _REDUCTIONS = {
 }
 
 
-def _reduce(name: str) -> Callable[..., Any]:
+def _reduction(ufunc: str, default_axis: int | None) -> Callable[..., Any]:
+    """A ufunc's `reduce`, or the method that does the same, with `initial`."""
+
     def reduce(
-        x: Any, axis: Any = 0, dtype: Any = None, keepdims: bool = False, **more: Any
+        x: Any, axis: Any = default_axis, dtype: Any = None, initial: Any = None, **named: Any
     ) -> Any:
-        how = SUBSTITUTES.get(f"ndarray.{name}") or getattr(type(x), name)
-        out = how(x, axis, keepdims=keepdims, **more)
+        if initial is not None and not x.size:
+            return cupy().full_like(x.sum(axis, **named), initial, dtype or x.dtype)
+        out = getattr(x, _REDUCTIONS[ufunc])(axis, **named)
+        out = out if initial is None else getattr(cupy(), ufunc)(out, initial)
         return out if dtype is None else out.astype(dtype, copy=False)
 
     return reduce
-
-
-def _extreme(name: str) -> Callable[..., Any]:
-    """`max` or `min`, with `initial`."""
-
-    def extreme(x: Any, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Any:
-        if initial is not None and not x.size:
-            return cupy().full_like(x.sum(axis, keepdims=keepdims), initial, x.dtype)
-        out = getattr(x, name)(axis, keepdims=keepdims)
-        return out if initial is None else getattr(cupy(), f"{name}imum")(out, initial)
-
-    return extreme
 
 
 def _reduce_segments(how: int) -> Callable[..., Any]:
     """`reduceat` for rising starts. CuPy's subtracts running sums, which loses digits."""
 
     def reduceat(x: Any, starts: Any, dtype: Any = None) -> Any:
+        if x.dtype.kind in "iu" and not how:
+            return cupy().add.reduceat(x, starts, dtype=dtype)  # integers lose nothing
+        if x.dtype.itemsize < 8 and x.dtype not in C_TYPES:
+            return reduceat(x.astype(np.float64), starts).astype(x.dtype)
         if x.dtype not in C_TYPES:
             raise NotImplementedError(f"segments of {x.dtype}")
         bounds = cupy().concatenate([starts, cupy().full(1, len(x), np.int64)])
@@ -81,15 +77,16 @@ def _arrays(parts: Any) -> list[Any]:
 
 
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
-    **{f"{ufunc}.reduce": _reduce(method) for ufunc, method in _REDUCTIONS.items()},
+    **{f"{ufunc}.reduce": _reduction(ufunc, 0) for ufunc in _REDUCTIONS},
     **{f"{f}.reduceat": _reduce_segments(i) for i, f in enumerate(("add", "maximum", "minimum"))},
-    "ndarray.max": _extreme("max"),
-    "ndarray.min": _extreme("min"),
+    "ndarray.max": _reduction("maximum", None),
+    "ndarray.min": _reduction("minimum", None),
     "ndarray.take": _take,
     "logaddexp.reduce": _log_sum_exp,
     "logical_and.accumulate": lambda x, axis=0: (~x).cumsum(axis) == 0,
     "bincount": _bincount,
     "split": _split,
+    "isin": lambda x, among, **named: cupy().isin(*_arrays([x, among]), **named),
     "concatenate": lambda parts, *more, **named: cupy().concatenate(_arrays(parts), *more, **named),
     "lexsort": lambda keys: cupy().lexsort(cupy().stack(_arrays(keys))),
     "vecdot": lambda x, y, axis=-1: (x * y).sum(axis),

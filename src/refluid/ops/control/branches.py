@@ -19,6 +19,7 @@ from refluid.ops import (
 from refluid.ops.control.arrays import COUNT
 from refluid.ops.gradients import ABSENT
 from refluid.values import UNKNOWN, Array, LoD, Spec, Tensor, dense
+from refluid.values.device import on_host
 from refluid.values.lod import Indices, concatenate_lods, select_items
 
 
@@ -84,7 +85,7 @@ def _sides(x: Spec, mask: Array, level: int) -> list[tuple[Indices, LoD]]:
     lod = x.lod[level:]
     count = lod[0].count if lod else x.shape[0]
     need(mask.size == count, f"Mask has {mask.size} entries for {count} rows or sequences")
-    return [select_items(lod, np.flatnonzero(side)) for side in (mask, ~mask)]
+    return [select_items(lod, np.flatnonzero(on_host(side))) for side in (mask, ~mask)]
 
 
 class split_lod_tensor(Op):
@@ -137,7 +138,7 @@ class merge_lod_tensor(Op):
             count = side.spec.lod[0].count if side.spec.lod else len(side.data)
             need(count == wanted, f"a branch gave {count} rows or sequences, not {wanted}")
         lods = [side.spec.lod for side in sides]
-        items = np.argsort(np.argsort(~mask.ravel(), kind="stable"))
+        items = np.argsort(np.argsort(~on_host(mask).ravel(), kind="stable"))
         rows, lod = select_items(concatenate_lods(filter(None, lods)), items)
         joined = np.concatenate([side.data for side in sides])
         return dense(joined[rows], x_spec.lod[: self.level] + lod)

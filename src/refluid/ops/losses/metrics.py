@@ -146,7 +146,7 @@ class mean_iou(Metric):
         wrong, correct = sum(in_wrongs, guessed + true - 2 * hit), sum(in_corrects, hit)
         union = wrong + correct
         mean = (correct / np.maximum(union, 1)).sum() / max(np.count_nonzero(union), 1)
-        total = np.array([mean + sum(given.item() for given in in_mean_iou)], np.float32)
+        total = np.array([float(mean) + sum(given.item() for given in in_mean_iou)], np.float32)
         return total, wrong.astype(np.int32), correct.astype(np.int32)
 
 
@@ -207,7 +207,7 @@ def _scores(states: Array) -> Array:
     for tp, fp, _, fn in (states.T, states.sum(0)[:, None]):
         precision, recall = (np.where(tp + e > 0, tp / (tp + e), 1).mean() for e in (fp, fn))
         scores += [precision, recall, 2 * precision * recall / (precision + recall or 1)]
-    return np.array(scores)
+    return np.stack(scores)
 
 
 class positive_negative_pair(Metric):

@@ -29,7 +29,7 @@ def erf(x: Array) -> Array:
     size = np.minimum(np.abs(x), _FLAT_FROM)
     nearest = np.rint(np.fmax(size, 0) * _POINTS_PER_UNIT)  # fmax keeps NaN out of the index
     step, index = size - nearest / _POINTS_PER_UNIT, nearest.astype(np.intp)
-    highest, *lower = _erf_series(x.dtype)[::-1]
+    highest, *lower = np.asarray(_erf_series(x.dtype), like=x)[::-1]
     out = highest.take(index)
     for coefficients in lower:
         out *= step

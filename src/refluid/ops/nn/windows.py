@@ -110,7 +110,8 @@ def _interior(way: Sequence[Slide]) -> tuple[object, ...]:
 
 def _patch_view(padded: Array, way: Sequence[Slide]) -> Array:
     steps = padded.strides[2:]
-    return as_strided(
+    # NumPy's function does not hand an array on a GPU over to its own.
+    return getattr(type(padded), "as_strided", as_strided)(
         padded,
         (*padded.shape[:2], *(axis.kernel for axis in way), *(axis.stops for axis in way)),
         (

@@ -92,7 +92,7 @@ class Reseeding(Op):
     startup_seed: int = 0
 
     def start(self, seed: Array | None) -> int:
-        return self.startup_seed if seed is None else int(seed.flat[0])
+        return self.startup_seed if seed is None else int(seed.ravel()[0])
 
 
 class random_crop(Reseeding):

@@ -39,7 +39,7 @@ class dropout(Op):
     def run(self, x: Array, seed: Array | None) -> Array | tuple[Array, Array]:
         if self.is_test:
             return x if self.factor == 1 else x * self.factor
-        fixed = self.seed if seed is None else int(seed.flat[0])
+        fixed = self.seed if seed is None else int(seed.ravel()[0])
         source = Lehmer(fixed) if self.fix_seed or seed is not None else Entropy()
         mask = source.at_least(x.size, self.dropout_prob).reshape(x.shape).view(np.uint8)
         return _masked(x, mask, self.factor), mask
@@ -67,7 +67,7 @@ class apply_mask(Op):
 
 
 def _masked(x: Array, mask: Array, factor: float) -> Array:
-    out = mask.astype(x.dtype)
+    out = np.array(mask, x.dtype, like=x)
     out *= x
     if factor != 1:
         out *= factor

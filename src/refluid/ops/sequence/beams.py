@@ -79,12 +79,12 @@ class beam_search(Op):
 
     def best(self, scores: Array, ended: Array, sources: Level) -> tuple[Indices, Indices]:
         """The rows and columns of the chosen candidates, by row and then best first."""
-        in_the_running = np.ones(scores.shape, bool)
+        in_the_running = np.ones(scores.shape, bool, like=scores)
         if scores.shape[1] > self.beam_size:
             in_the_running = ~(scores < np.partition(scores, -self.beam_size)[:, [-self.beam_size]])
         in_the_running[ended, 1:] = False
         rows, columns = np.nonzero(in_the_running)
-        owners = sources.owners[rows]
+        owners = np.asarray(sources.owners, like=rows)[rows]
         ranked = np.lexsort((-rows, -scores[rows, columns], owners))
         ranked = ranked[Level.from_lengths(np.bincount(owners)).positions < self.beam_size]
         going_on = owners[ranked[~ended[rows[ranked]]]]

@@ -98,7 +98,7 @@ class warpctc(Op):
         forward = _arrivals(emitted, level, states) + emitted
 
         # A path ends on the last letter or on the blank after it.
-        likelihood, filled = np.zeros(level.count), level.lengths > 0
+        likelihood, filled = np.zeros(level.count, like=scores), level.lengths > 0
         final = np.where(places >= last[filled, None] - 1, forward[level.ends[filled] - 1], -np.inf)
         likelihood[filled] = np.logaddexp.reduce(final, 1)
         possible = likelihood != -np.inf
@@ -117,7 +117,7 @@ class warpctc(Op):
 
     def states(self, letters: Array, words: Level) -> Array:
         """Each label with blanks before, between and after its letters."""
-        states = np.full((words.count, 2 * words.longest + 1), self.blank)
+        states = np.full((words.count, 2 * words.longest + 1), self.blank, like=letters)
         states[words.owners, 2 * words.positions + 1] = letters
         return states
 
@@ -138,8 +138,8 @@ def _arrivals(emitted: Array, level: Level, states: Array) -> Array:
     order = level.by_length
     starts, lengths, states = level.starts[order], level.lengths[order], states[order]
     skip = np.where(states[:, 2:] != states[:, :-2], 0, -np.inf)  # over a blank, to another letter
-    arrivals = np.empty(emitted.shape)
-    now = np.full(states.shape, -np.inf)
+    arrivals = np.empty(emitted.shape, like=emitted)
+    now = np.full(states.shape, -np.inf, like=emitted)
     now[:, :2] = 0
     for step in range(level.longest):
         live = np.count_nonzero(lengths > step)

@@ -26,6 +26,7 @@ from refluid.ops import (
 )
 from refluid.ops.sequence.segments import gather, innermost, pad, scatter_sum, spread, unpad
 from refluid.values import UNKNOWN, Array, Level, Spec, Tensor, dense
+from refluid.values.device import on_host
 
 
 def _within(heights: Array, widths: Array) -> Array:
@@ -110,7 +111,7 @@ class im2sequence(Op):
         sizes = np.tile(shape[2:], (shape[0], 1))
         if y is not None and shape[0] > 1:
             need(y.size == sizes.size, f"Y must have the shape {list(sizes.shape)}")
-            sizes = -(-y.reshape(-1, 2).astype(np.int64) // self.out_stride)
+            sizes = -(-on_host(y).reshape(-1, 2).astype(np.int64) // self.out_stride)
         slack = sizes + self.paddings[:2] + self.paddings[2:] - self.kernels
         need((slack >= 0).all(), f"the filter {self.kernels} is larger than a padded image")
         places = _within(*(slack // self.strides + 1).T)

@@ -51,10 +51,12 @@ class chunk_eval(Op):
         """Two rows: at a token that begins a chunk, its length and its type; elsewhere zeros."""
         roles = ROLES[self.chunk_scheme]
         types, role = np.divmod(tags, len(roles))
-        opens, closes = (np.array([r in marks for r in roles])[role] for marks in ("BS", "ES"))
+        opens, closes = (
+            np.array([r in marks for r in roles], like=role)[role] for marks in ("BS", "ES")
+        )
         begins = opens | (level.positions == 0)
         begins[1:] |= closes[:-1] | (types[1:] != types[:-1])
         starts = np.flatnonzero(begins)
-        marks = np.zeros((2, len(tags)), np.int64)
-        marks[:, starts] = np.diff(starts, append=len(tags)), types[starts]
+        marks = np.zeros((2, len(tags)), np.int64, like=tags)
+        marks[0, starts], marks[1, starts] = np.diff(starts, append=len(tags)), types[starts]
         return marks * ~np.isin(types, [self.num_chunk_types, *self.excluded_chunk_types])

@@ -163,7 +163,10 @@ def _viterbi(emission: Array, transition: Array, level: Level) -> Array:
     for step, (_, rows) in enumerate(walk):
         arriving = (best[rows - 1, :, None] + moves).max(1) if step else transition[START]
         best[rows] = arriving + emission[rows]
-    path, onward = np.empty(len(emission), np.int64), np.tile(transition[END], (level.count, 1))
+    path, onward = (
+        np.empty(len(emission), np.int64, like=emission),
+        np.tile(transition[END], (level.count, 1)),
+    )
     for going, rows in reversed(walk):
         path[rows] = (best[rows] + onward[going]).argmax(1)
         onward[going] = moves.T[path[rows]]
