@@ -93,6 +93,29 @@ def test_a_cell_over_padded_sequences(tmp_path, cell, is_reverse):
     assert_agreement(model, {"x": floats(3, 5, 3), "lengths": dense(np.array([5, 0, 2]))})
 
 
+def test_a_loop_within_a_loop(tmp_path):
+    x = fluid.data("x", [3, 4, 2])
+    outer, inner = layers.StaticRNN(), layers.StaticRNN()
+    with outer.step():
+        rows = outer.step_input(x)
+        ones = layers.ones([2], "float32")
+        with inner.step():
+            total = inner.memory(ones)
+            following = layers.tanh(total * inner.step_input(rows) + layers.reduce_sum(rows))
+            inner.update_memory(total, following)
+            inner.output(following)
+        outer.output(inner())
+    assert_agreement(save(tmp_path, [x], [outer()]), {"x": floats(3, 4, 2)})
+
+
+def test_an_obstacle_inside_a_loop_is_named(tmp_path):
+    x, rnn = fluid.data("x", [3, None, 1]), layers.StaticRNN()
+    with rnn.step():
+        rnn.output(layers.squeeze(rnn.step_input(x), []))
+    with pytest.raises(NotImplementedError, match=r"ONNX: 'squeeze2'\n"):
+        convert(save(tmp_path, [x], [rnn()]))
+
+
 def test_attention_with_computed_shapes(tmp_path):
     x = fluid.data("x", [None, None, 8])
     heads = layers.transpose(layers.reshape(layers.fc(x, 8, 2), [0, 0, 2, 4]), [0, 2, 1, 3])
@@ -118,7 +141,7 @@ def test_every_obstacle_is_named_and_nothing_is_written(tmp_path):
     x = fluid.data("x", [None, 3])
     outputs = [layers.squeeze(x, []), layers.sampling_id(x), layers.roll(x, 1, 0)]
     save(tmp_path / "model", [x], outputs)
-    with pytest.raises(NotImplementedError, match="'roll', 'sampling_id', 'squeeze2'\n.*fixed"):
+    with pytest.raises(NotImplementedError, match=r"'roll', 'sampling_id', 'squeeze2'\n.*fixed"):
         refluid.export_onnx(tmp_path / "model", tmp_path / "out.onnx")
     done = command(tmp_path / "model", tmp_path / "out.onnx")
     assert (done.exit_code, "'sampling_id'" in done.stderr) == (1, True)
@@ -157,6 +180,13 @@ def test_the_command_says_when_it_could_not_compare(tmp_path, monkeypatch):
     assert "install onnxruntime" in command(tmp_path / "model", tmp_path / "out.onnx").stdout
     monkeypatch.setitem(sys.modules, "onnx", None)
     assert "refluid[onnx]" in command(tmp_path / "model", tmp_path / "out.onnx").stderr
+
+
+def test_a_file_that_onnx_runtime_cannot_run_fails_its_check(tmp_path):
+    x = fluid.data("x", [None, 1, 4, 4], "float64")
+    save(tmp_path / "model", [x], [layers.lrn(x)])
+    done = command(tmp_path / "model", tmp_path / "out.onnx")
+    assert (done.exit_code, "ONNX Runtime cannot run it" in done.stderr) == (1, True)
 
 
 def test_a_mistake_gets_a_message(tmp_path):

@@ -25,8 +25,10 @@ def export(
 
     try:
         export_onnx(model, out)
-    except (EnforceNotMet, OSError, ValueError) as error:
+    except (EnforceNotMet, ValueError) as error:
         _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     print(f"Wrote {out} ({out.stat().st_size:,} bytes).", flush=True)
     print(_comparison(model, out))
 

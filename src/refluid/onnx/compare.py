@@ -51,7 +51,7 @@ def _id_count(model: SavedModel, ids: VarDesc) -> int:
 
 def flattened(tensors: Mapping[str, Tensor | None]) -> dict[str, Array]:
     """Tensors as an exported model takes and gives them: rows, and lengths under other names."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, tensor in tensors.items():
         assert tensor
         lengths = [level.lengths for level in tensor.spec.lod]

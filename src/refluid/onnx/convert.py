@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper
 
-from refluid import __version__
 from refluid.autodiff.dataflow import Dataflow, Symbol
 from refluid.ir import EnforceNotMet, need
 from refluid.onnx import exporters  # noqa: F401  (importing registers them)
@@ -65,7 +64,7 @@ def convert(model: SavedModel) -> ModelProto:
         if refused:
             raise _refusal(refused)
         inputs = dict(part for name, term in fed.items() for part in _parts(name, term))
-        outputs = {}
+        outputs: dict[str, Term] = {}
         for name, symbol in zip(model.fetches, nodes.results):
             is_rewritten = name in fed and walk.terms[symbol] is not fed[name]
             outputs.update(_parts(name + ".out" * is_rewritten, walk.terms[symbol]))
@@ -74,7 +73,6 @@ def convert(model: SavedModel) -> ModelProto:
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="refluid",
-        producer_version=__version__,
     )
 
 
@@ -121,6 +119,8 @@ class _Walk:
                     outputs = self._recurrent(node.op, inputs)
                 else:
                     outputs = _export(node.op, inputs, wanted)
+            except NotExportable:  # from a loop's body, whose obstacles are on record
+                continue
             except EnforceNotMet as error:
                 self.refused[node.origin.type] = str(error)
             else:
@@ -143,7 +143,8 @@ class _Walk:
                 entry = entry if whole.ndim > 1 else entry.reshape(1)
                 self.terms[symbol] = entry.known_as(Spec(whole.shape[1:] or (1,), whole.dtype))
             self.through(body.graph)
-            need(all(symbol in self.terms for symbol in body.graph.results), "see its body")
+            if not all(symbol in self.terms for symbol in body.graph.results):
+                raise _refusal(self.refused)
             following, listed, _ = body.split([self.terms[s] for s in body.graph.results])
             return following, listed
 

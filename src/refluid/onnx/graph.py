@@ -176,8 +176,8 @@ class Graph:
         if depth is None:
             depth = max(term.depth for term in inputs if term)
         outputs = [Term(self.fresh(op_type), Spec((), np.dtype(each)), depth) for each in dtypes]
-        names = ([term.name if term else "" for term in terms] for terms in (inputs, outputs))
-        self.bodies[depth].append(helper.make_node(op_type, *names, **attrs))
+        reads, writes = ([t.name if t else "" for t in terms] for terms in (inputs, outputs))
+        self.bodies[depth].append(helper.make_node(op_type, reads, writes, **attrs))
         return outputs
 
     def finish(self, inputs: list[ValueInfoProto], outputs: dict[str, Term]) -> GraphProto:
@@ -311,9 +311,9 @@ def scan(
     place = count - 1 - index if reverse else index
     try:
         following, listed = step(carried, [each.take(place) for each in sequences])
-    finally:
-        nodes = graph.bodies.pop()
-    graph.bodies.append(nodes)
+    except Exception:
+        graph.bodies.pop()  # the export goes on, to find every obstacle
+        raise
     results = [going, *(term.known_as(Spec((), term.dtype)) for term in following), *listed]
     inputs = [declaration(t.name, Spec((), t.dtype), t in (index, going)) for t in given]
     body = graph.finish(inputs, {graph.fresh("result"): term for term in results})

@@ -25,15 +25,16 @@ def _as_projection(x: Term, width: int) -> tuple[Term, Term, Term]:
 
     ONNX's operators have the projection built in, and Fluid's come after it.
     """
-    rows, shift = x, x.like(np.zeros((1, width)))
+    product, no_shift = x, x.like(np.zeros((1, width)))
+    shift = no_shift
     match x.formula:
-        case "Add", product, Term(constant=np.ndarray(), shape=shape) as bias if shape == (width,):
-            rows, shift = product, bias.reshape(1, width)
-    match rows.formula:
+        case "Add", first, Term(constant=np.ndarray(), shape=shape) as bias if shape == (width,):
+            product, shift = first, bias.reshape(1, width)
+    match product.formula:
         case "MatMul", Term(ndim=2) as source, Term(constant=np.ndarray(), ndim=2) as matrix:
             if matrix.shape[1] == width:
                 return source, matrix, shift
-    return rows, x.like(np.eye(width)), shift
+    return x, x.like(np.eye(width)), no_shift
 
 
 def _native(
