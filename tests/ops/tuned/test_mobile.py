@@ -1,7 +1,7 @@
 """Inputs large enough for the tuned kernels."""
 
 import numpy as np
-from op_table import Case, each, randn, table_test
+from op_table import Case, each, randn, table_test, uniform
 
 
 def swish(x):
@@ -21,6 +21,15 @@ CASES = [
     Case("channel_chain", X=IMAGES, Terms=[randn(1)], steps=["add", "add"], raises="1 terms"),
     Case("hard_swish", X=IMAGES, expect=swish, smooth=False),
     Case("conv2d", Input=randn(2, 70, 21, 23), Filter=randn(65, 70, 1, 1)),
+    Case(
+        "conv2d_batch_norm",
+        Input=each(randn(4, 120, 2, 96), randn(9, 120, 1, 96)),
+        Filter=randn(120, 1, 5, 5),
+        **dict.fromkeys(["Scale", "Bias", "Mean", "Variance"], uniform(0.5, 2, 120)),
+        groups=120,
+        paddings=each([2, 2], [3, 1, 2, 2]),
+        strides=each([1, 1], [2, 1]),
+    ),
     Case(
         "pool2d",
         X=IMAGES,

@@ -1,4 +1,7 @@
-"""What mobile networks spend time on: `hard_swish`, chains, 1 x 1 convolutions and global means."""
+"""What mobile networks spend time on: chains, small convolutions and global means."""
+
+from functools import wraps
+from typing import Any
 
 import numpy as np
 
@@ -6,7 +9,9 @@ from refluid import kernels
 from refluid.ops import size, tuned_kernel
 from refluid.ops.math.activations import hard_swish
 from refluid.ops.nn.convolution import conv2d
+from refluid.ops.nn.folding import conv2d_batch_norm
 from refluid.ops.nn.pooling import pool2d
+from refluid.ops.nn.windows import Slide
 from refluid.ops.paddle2.chains import channel_chain
 from refluid.values import Array, Spec
 
@@ -77,3 +82,41 @@ def _is_global_mean(self: pool2d, x: Spec) -> bool:
 def _global_mean(self: pool2d, x: Array) -> Array:
     # Of NumPy's sums, that of `einsum` is the quickest on short rows.
     return np.einsum("ncyx->nc", x)[..., None, None] / size(x.shape[2:])
+
+
+def _useful_taps(axis: Slide) -> slice:
+    """Those that meet the image at some stop. The others see only padding."""
+    first = max(axis.before - (axis.stops - 1) * axis.stride, 0)
+    return slice(first, min(axis.kernel, axis.size + axis.before))
+
+
+def _is_taller_than_image(self: conv2d, input: Spec, filter: Spec) -> bool:
+    """As in the last layers of a text recogniser, whose images are a line or two high."""
+    down = self.way(input.shape, filter.shape)[0]
+    taps = _useful_taps(down)
+    is_plain = down.dilation == 1 and down.reach <= down.before + down.size + down.after
+    is_large = size(input.shape) * size(filter.shape[2:]) >= SMALLEST_IMAGE
+    return is_plain and is_large and 0 < taps.stop - taps.start < down.kernel
+
+
+class _TrimmedProducts:
+    """A convolution without the lines of its filter that see only padding."""
+
+    def __init__(self, way: list[Slide], groups: int) -> None:
+        down, across = way
+        self.taps = taps = _useful_taps(down)
+        down = down._replace(
+            kernel=taps.stop - taps.start,
+            before=down.before - taps.start,
+            after=down.after - (down.kernel - taps.stop),
+        )
+        self.products = kernels.winograd.WinogradProducts([down, across], groups)
+
+    def result(self, image: Array, filter: Array, bias: Array) -> Array:
+        return self.products.result(image, np.ascontiguousarray(filter[:, :, self.taps]), bias)
+
+
+@tuned_kernel("conv2d_batch_norm", when=_is_taller_than_image)
+@wraps(conv2d_batch_norm.run)
+def _trimmed(self: conv2d_batch_norm, *arguments: Any) -> Array:
+    return self.but(products=_TrimmedProducts).run(*arguments)
