@@ -63,7 +63,7 @@ METHODS = """
     trace(offset,axis1,axis2,dtype,out) transpose(a,b,c,d,e,f,g,h) var(axis,dtype,out,ddof,keepdims)
     view(dtype) put(indices,values) searchsorted(v,side,sorter)
 """
-OPERATORS = """abs add and eq ge gt iadd invert le lt matmul mul ne neg radd rmul sub truediv"""
+OPERATORS = """abs add and eq ge gt iadd invert le lt matmul mul ne neg or radd rmul sub truediv"""
 NO_UFUNCS = {"isnat", "matmul", "matvec", "spacing", "vecdot", "vecmat"}
 ON_THE_HOST = """
     #define __global__

@@ -38,7 +38,7 @@ def gpu(monkeypatch):
 
 def check_row(case, place):
     """Its outputs and gradients are the CPU's, and what that refuses is refused."""
-    inputs = case.inputs("float32")
+    inputs = case.inputs("float64" if case.raises else "float32")
     with op_table._static(case, inputs) as (variables, outputs, run):
         fetches, varied = [*outputs.values()], [variables[name] for name in case.varied(inputs)]
         if case.smooth and not case.raises and varied and (floats := op_table._floats(outputs)):
@@ -55,7 +55,7 @@ def check_row(case, place):
 
 @pytest.mark.parametrize("table", TABLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_operator_rows(gpu, table):
-    for case in (row for case in runpy.run_path(table)["CASES"] for row in case.expanded()):
+    for case in (row for given in runpy.run_path(table)["CASES"] for row in given.expanded()):
         print(case.op, case.raises)
         if case.raises:
             with pytest.raises(fluid.core.EnforceNotMet):
@@ -70,8 +70,8 @@ def tagger(words):
     hidden, _ = layers.dynamic_lstm(layers.fc(hidden, 32, act="tanh"), 32, is_reverse=True)
     rnn = layers.DynamicRNN()
     with rnn.block():
-        state = rnn.memory(shape=[4])
-        following = layers.fc([rnn.step_input(hidden), state], 4, act="tanh")
+        step, state = rnn.step_input(hidden), rnn.memory(shape=[4])
+        following = layers.fc([step, state], 4, act="tanh")
         rnn.update_memory(state, following)
         rnn.output(following)
     return layers.fc(layers.sequence_pool(rnn(), "max"), 3)

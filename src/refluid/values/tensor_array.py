@@ -1,6 +1,7 @@
 """A list of tensors that can be written in constant time without changing its earlier states."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,10 @@ class TensorArray:
         newer._items, newer.length = self.entries(), max(self.length, index + 1)
         self._hand_over(newer, index, tensor)
         return newer
+
+    def any_array(self) -> Any:
+        """The data of some entry, or None: NumPy's `like`, to make an array on the same device."""
+        return next((item.data for item in self.entries().values() if item.data is not None), None)
 
     def tolist(self) -> list[Tensor | None]:
         return list(map(self.entries().get, range(self.length)))

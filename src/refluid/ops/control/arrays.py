@@ -221,13 +221,14 @@ class join_steps(Op):
 
     def run(self, x: TensorArray, like_spec: Spec | None) -> Array:
         if like_spec:
-            out = np.zeros((like_spec.shape[0], size(like_spec.shape[1:])), like_spec.dtype)
+            shape = like_spec.shape[0], size(like_spec.shape[1:])
+            out = np.zeros(shape, like_spec.dtype, like=x.any_array())
             for index, entry in x.entries().items():
                 out[index] = 0 if entry.data is None else entry.data.reshape(-1)
             return out.reshape(like_spec.shape)
         if not x.length:
             return np.zeros([0, *(max(size, 0) for size in self.shape[1:])], self.dtype)
-        return np.array([entry.data for entry in filled(x)])
+        return np.array([entry.data for entry in filled(x)], like=x.any_array())
 
     def grad(self, d_out: Value) -> Value:
         return apply("split_steps", X=d_out)

@@ -107,7 +107,8 @@ class lod_tensor_to_array(Op):
         return TensorArray(dense(x.take(rows, 0), lod) for rows, lod in steps).tensor()
 
     def backward(self, x_spec: Spec, rank_table: RankTable, d_out: TensorArray) -> Array:
-        d_x, steps = np.zeros(x_spec.shape, x_spec.dtype), rank_table.split(x_spec)
+        d_x = np.zeros(x_spec.shape, x_spec.dtype, like=d_out.any_array())
+        steps = rank_table.split(x_spec)
         for index, entry in d_out.entries().items():
             d_x[steps[index][0]] = entry.data
         return d_x
@@ -206,7 +207,7 @@ class sum_prefixes(Op):
         return like
 
     def run(self, x: TensorArray, like_spec: Spec) -> Array:
-        total = np.zeros(like_spec.shape, like_spec.dtype)
+        total = np.zeros(like_spec.shape, like_spec.dtype, like=x.any_array())
         for rows, _, _ in x.entries().values():
             total[: len(rows)] += rows
         return total

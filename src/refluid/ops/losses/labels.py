@@ -10,7 +10,7 @@ from refluid.values import Array, Spec
 def need_classes(labels: Array, count: int, slot: str = "Label") -> None:
     """Refuse a label that is not one of `count` classes."""
     if labels.size and not 0 <= labels.min() <= labels.max() < count:
-        wrong = labels[(labels < 0) | (labels >= count)].flat[0]
+        wrong = labels[(labels < 0) | (labels >= count)][0]
         raise EnforceNotMet(
             f"{slot} holds {wrong}, but there are {count} classes, numbered from 0 to {count - 1}"
         )

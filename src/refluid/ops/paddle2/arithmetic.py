@@ -50,7 +50,8 @@ class einsum(Op):
         return Spec((-1,) * max(rank, 1), operands[0].dtype)
 
     def run(self, operands: list[Array]) -> Array:
-        return np.ascontiguousarray(np.einsum(self.equation, *operands, optimize=True))
+        out = np.einsum(self.equation, *operands, optimize=True)
+        return np.ascontiguousarray(out, like=operands[0])
 
 
 swish.variant("silu")

@@ -6,6 +6,7 @@ from refluid.ops import Op, fits, floats, ints, need, same_dtype, shapes_fit
 from refluid.ops.sequence.segments import scatter_sum
 from refluid.ops.tagging.tokens import need_within
 from refluid.values import Array, Level, Spec
+from refluid.values.device import on_host
 from refluid.values.lod import Indices
 
 
@@ -34,7 +35,7 @@ class tree_conv(Op):
 
     def links(self, edge_set: Array, like: Array) -> tuple[Indices, Indices, Array]:
         """Pairs of a node and one in its window, numbered across the batch, and their mixes."""
-        trees, room = like.shape[:2]
+        (trees, room), edge_set = like.shape[:2], on_host(edge_set)
         listed = np.logical_and.accumulate((edge_set != 0).all(2), 1)
         need_within("a node's number", edge_set[listed], room)
         parents, children = (edge_set + (np.arange(trees) * room - 1)[:, None, None])[listed].T

@@ -5,6 +5,7 @@ import numpy as np
 from refluid.ir import Long
 from refluid.ops import Op, constant, floats, ints, need, numbers, scratch, sequences, tensors
 from refluid.values import UNKNOWN, Array, Level, Spec, Tensor, dense
+from refluid.values.device import on_host
 
 
 class cvm(Op):
@@ -54,7 +55,7 @@ class filter_by_instag(Op):
         ins, tags = ins_tensor.data, sequences(ins_tag_tensor.spec, "Ins_tag")
         level = sequences(ins_tensor.spec, "Ins") if self.is_lod else Level(np.arange(len(ins) + 1))
         need(tags.count == level.count, f"{level.count} instances have {tags.count} lists of tags")
-        kept = np.unique(tags.owners[np.isin(ins_tag_tensor.data.ravel(), filter_tag)])
+        kept = np.unique(tags.owners[on_host(np.isin(ins_tag_tensor.data.ravel(), filter_tag))])
         if len(kept):
             chosen, rows = level.select(kept)
             out, places = (

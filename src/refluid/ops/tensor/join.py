@@ -224,7 +224,7 @@ class partial_concat(Partial):
 
 class partial_sum(Partial):
     def run(self, x: list[Array]) -> Array:
-        return np.sum(self.parts(x), 0, x[0].dtype)
+        return np.stack(self.parts(x)).sum(0, x[0].dtype)
 
     def backward(self, x_spec: list[Spec], d_out: Array) -> list[Array]:
         return self.spread([d_out] * len(x_spec), x_spec[0])
