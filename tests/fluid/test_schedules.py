@@ -7,7 +7,7 @@ from refluid.fluid import dygraph, layers
 T = np.arange(45)
 SCHEDULES = [
     (lambda: layers.exponential_decay(2, 4, 0.5), 2 * 0.5 ** (T / 4)),
-    (lambda: layers.exponential_decay(2, 41, 0.5, staircase=True), 2 * 0.5 ** (T // 41)),
+    (lambda: layers.exponential_decay(2, 7, 0.5, staircase=True), 2 * 0.5 ** (T // 7)),
     (lambda: layers.natural_exp_decay(2, 4, 0.5, True), 2 * np.exp(-0.5 * (T // 4))),
     (lambda: layers.inverse_time_decay(2, 4, 0.5), 2 / (1 + T / 8)),
     (lambda: layers.polynomial_decay(3, 10, 1, power=2), 1 + 2 * np.maximum(1 - T / 10, 0) ** 2),

@@ -8,10 +8,11 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 from refluid.fluid.framework import Variable, default_main_program, in_dygraph_mode
+from refluid.fluid.layers.control_flow import Switch
 from refluid.fluid.updating import state_variable
 from refluid.ops import apply
 
@@ -47,12 +48,6 @@ def _decay_step_counter(begin: int = 0) -> Any:
     return apply("cast", X=counter, in_dtype=counter.dtype, out_dtype="float32")
 
 
-def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """One of two finite values, the first a variable, by arithmetic: cheaper than a branch."""
-    weight = condition.astype(chosen.dtype)
-    return weight * chosen + (1 - weight) * otherwise
-
-
 def _schedule(imperative_name: str, **fixed: Any) -> Callable[[Layer], Layer]:
     """Mark a function's operators as a schedule's, and name its class for imperative mode."""
 
@@ -73,8 +68,7 @@ def _schedule(imperative_name: str, **fixed: Any) -> Callable[[Layer], Layer]:
 
 
 def _periods(length: float, whole: bool = False) -> Any:
-    # A true division: times the reciprocal, 41 steps would fall short of one period of 41.
-    periods = _decay_step_counter() / _constant(length)
+    periods = _decay_step_counter() / length
     return apply("floor", X=periods) if whole else periods
 
 
@@ -115,18 +109,21 @@ def polynomial_decay(
     cycle: bool = False,
 ) -> Any:
     """Fall to `end_learning_rate` over `decay_steps`; with `cycle`, over each multiple of them."""
-    periods, one = _periods(decay_steps), _constant(1)
+    step = _decay_step_counter()
     if cycle:
-        done = periods / apply("elementwise_max", X=apply("ceil", X=periods), Y=one)
+        cycles, zero, one = apply("ceil", X=step / decay_steps), _constant(0), _constant(1)
+        with Switch() as switch, switch.case(step == zero):
+            apply("assign", X=one, out=cycles)
+        done = step / (decay_steps * cycles)
     else:
-        done = apply("elementwise_min", X=periods, Y=one)
+        done = apply("elementwise_min", X=step, Y=_constant(decay_steps)) / decay_steps
     return (learning_rate - end_learning_rate) * (1 - done) ** power + end_learning_rate
 
 
 @_schedule("CosineDecay")
 def cosine_decay(learning_rate: Any, step_each_epoch: int, epochs: int) -> Any:
     """Fall to zero along half a cosine wave, one epoch at a time."""
-    angle = _periods(step_each_epoch, whole=True) * (math.pi / epochs)
+    angle = _periods(step_each_epoch, whole=True) * math.pi / epochs
     return learning_rate * 0.5 * (apply("cos", X=angle) + 1)
 
 
@@ -146,21 +143,29 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
             f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
         )
     step, rate = _decay_step_counter(), state_variable("learning_rate", 0)
-    starts = [*accumulate(boundaries, max, initial=-math.inf)]
-    ends = [*starts[1:], math.inf]
-    current = (_vector(starts) <= step).astype("float32") * (_vector(ends) > step)
-    return apply("reduce_sum", X=current * _vector(values), reduce_all=True, out=rate)
-
-
-def _vector(values: Sequence[float]) -> Any:
-    numbers = [float(value) for value in values]
-    return apply("assign_value", shape=[len(numbers)], dtype="float32", fp32_values=numbers)
+    with Switch() as switch:
+        for boundary, value in zip(boundaries, values):
+            end, current = _constant(boundary), _constant(value)
+            with switch.case(step < end):
+                apply("assign", X=current, out=rate)
+        last = _constant(values[-1])
+        with switch.default() if len(boundaries) else nullcontext():
+            apply("assign", X=last, out=rate)
+    return rate
 
 
 @_schedule("LinearLrWarmup")
 def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
     """A straight line from `start_lr` to `end_lr`, and after it a rate or another schedule."""
-    dtype = learning_rate.dtype if isinstance(learning_rate, Variable) else "float32"
+    is_schedule = isinstance(learning_rate, Variable)
+    dtype = learning_rate.dtype if is_schedule else "float32"
     rate, step = state_variable("learning_rate_warmup", 0, dtype), _decay_step_counter()
-    rising = start_lr + (end_lr - start_lr) / (warmup_steps or 1) * step.astype(dtype)
-    return apply("assign", X=select(step < warmup_steps, rising, learning_rate), out=rate)
+    with Switch() as switch:
+        with switch.case(step < warmup_steps):
+            steps = step if step.dtype == rate.dtype else step.astype(dtype)
+            rising = start_lr + (end_lr - start_lr) * (steps / (warmup_steps or 1))
+            apply("assign", X=rising, out=rate)
+        with switch.default():
+            later = learning_rate if is_schedule else _constant(learning_rate)
+            apply("assign", X=later, out=rate)
+    return rate

@@ -7,13 +7,14 @@ from typing import Any
 from refluid.fluid import unique_name
 from refluid.fluid.executor import Executor
 from refluid.fluid.framework import Program, default_main_program, in_dygraph_mode, program_guard
-from refluid.fluid.layers.learning_rate_scheduler import autoincreased_step_counter, select
+from refluid.fluid.layers.learning_rate_scheduler import autoincreased_step_counter
 from refluid.fluid.optimizer.base import Optimizer
 from refluid.fluid.updating import state_variable, updating
 from refluid.ops import apply, apply_all
 
 
 def need_static_mode(wrapper: object) -> None:
+    """Refuse a wrapper in imperative mode."""
     if in_dygraph_mode():
         raise NotImplementedError(f"{type(wrapper).__name__} works only on static programs")
 
@@ -130,7 +131,7 @@ class ExponentialMovingAverage(_StandIn):
             with default_main_program()._lr_schedule_guard():
                 steps = thres_steps.astype("float32")
                 early = (steps + 1) / (steps + 10)
-                apply("assign", X=select(early < decay, early, decay), out=self._decay_var)
+                apply("clip", X=early, min=0.0, max=decay, out=self._decay_var)
         self._params = _averaged_parameters()
         self._ema_vars = {
             param.name: state_variable(
