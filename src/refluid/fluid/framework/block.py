@@ -24,6 +24,8 @@ class Block:
     In imperative mode it holds nothing: it makes computed variables and runs operators at once.
     """
 
+    slices_outside = False  # in a step: `outer[0]` is made before it, so it can be an input
+
     def __init__(self, program: "Program", idx: int) -> None:
         self.program, self.ir = program, program.ir.blocks[idx]
         self._vars: dict[str, Variable] = {}

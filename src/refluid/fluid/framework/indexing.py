@@ -27,6 +27,17 @@ class Indexing:
     type: Any
 
     def __getitem__(self, item: Any) -> Any:
+        program = default_main_program()
+        block = program.current_block()
+        if not block.slices_outside or block.has_var(self.name) or _varies(item):
+            return self._subscripted(item)
+        program.current_block_idx = block.parent_idx
+        try:
+            return self[item]
+        finally:
+            program.current_block_idx = block.idx
+
+    def _subscripted(self, item: Any) -> Any:
         is_array = self.type == VarType.LOD_TENSOR_ARRAY
         shape = [-1] if is_array else self.shape
         subscripts = _spelled_out(item, len(shape))
@@ -79,6 +90,12 @@ def _spelled_out(item: Any, ndim: int) -> list[Any]:
     for gap in gaps:
         subscripts[gap : gap + 1] = [slice(None)] * (ndim - used)
     return subscripts
+
+
+def _varies(item: Any) -> bool:
+    """Whether a subscript holds a variable."""
+    parts = (item.start, item.stop, item.step) if isinstance(item, slice) else item
+    return any(map(_varies, parts)) if isinstance(parts, tuple) else isinstance(item, Operand)
 
 
 def _is(span: slice, bounds: tuple[int | None, ...]) -> bool:

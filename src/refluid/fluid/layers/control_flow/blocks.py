@@ -46,6 +46,7 @@ def step_scopes(block: Block) -> Variable:
 
 
 def check_condition(cond: Any, owner: str) -> None:
+    """Refuse anything but a variable of one boolean."""
     if not isinstance(cond, Variable):
         raise TypeError(f"the condition of {owner} must be a Variable, not {type(cond).__name__}")
     if cond.dtype != VarType.BOOL or abs(math.prod(cond.shape)) != 1:

@@ -70,6 +70,7 @@ class IfElse:
             raise ValueError("the blocks of one IfElse cannot be inside each other")
         self.status = status
         with ConditionalBlock([self.cond]).block() as self._body:
+            self._body.slices_outside = True
             yield
         if not self._outputs[self._side("a block")]:
             raise ValueError("each block of an IfElse must call output()")

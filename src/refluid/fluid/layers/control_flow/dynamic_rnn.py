@@ -39,6 +39,7 @@ class DynamicRNN:
         self.step_idx, self.status = _zero(), self.IN_RNN
         with self.while_op.block():
             self._block = self.helper.main_program.current_block()
+            self._block.slices_outside = True
             yield
             self._need_input("the end of the block")
             apply("increment", X=self.step_idx, out=self.step_idx)

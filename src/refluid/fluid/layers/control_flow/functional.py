@@ -8,6 +8,7 @@ from refluid.fluid.framework import Block, Variable, in_dygraph_mode
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.layers.control_flow.blocks import ConditionalBlock, While, check_condition
 from refluid.fluid.layers.utils import assert_same_structure, flatten, map_structure
+from refluid.ir import VarType
 from refluid.ops import apply
 
 Branch = Callable[[], Any]
@@ -44,10 +45,12 @@ def while_loop(
     with While(going, is_test, name).block():
         results, state = step(loop_vars), flatten(loop_vars)
         again = cond(*results)
-        pairs = [(new, old) for new, old in zip(flatten(results), state) if new is not old]
         # A result that is another loop variable is set aside before that one is overwritten.
-        staged = [apply("assign", X=x) if any(x is v for v in state) else x for x, _ in pairs]
-        for new, (_, old) in zip(staged, pairs):
+        staged = [
+            apply("assign", X=new) if new is not old and any(new is x for x in state) else new
+            for new, old in zip(flatten(results), state)
+        ]
+        for new, old in zip(staged, state):
             apply("assign", X=new, out=old)
         apply("assign", X=again, out=going)
     return loop_vars
@@ -75,7 +78,11 @@ def cond(
         raise ValueError("Incompatible return values of true_fn and false_fn: only one is None")
     _check_structures(true, false, "Incompatible return values of true_fn and false_fn")
     mask = apply("cast", X=pred, in_dtype=pred.dtype, out_dtype="int32")
-    return map_structure(lambda *x: x[0] and apply("select_input", X=x, Mask=mask), false, true)
+
+    def select(*pair: Any) -> Any:
+        return pair[0] and apply("select_input", X=pair, Mask=mask, out=mask.block.create_var())
+
+    return map_structure(select, false, true)
 
 
 def _branch(pred: Variable, function: Branch) -> Any:
@@ -126,7 +133,14 @@ def switch_case(
         raise ValueError(f"the indices in branch_fns must differ, but are {[i for i, _ in pairs]}")
     if default is None:
         *pairs, (_, default) = sorted(pairs)
-    return case([(branch_index == index, function) for index, function in pairs[::-1]], default)
+    if (dtype := branch_index.dtype) != VarType.INT64:
+        branch_index = apply("cast", X=branch_index, in_dtype=dtype, out_dtype="int64")
+
+    def is_chosen(index: int) -> Variable:
+        number = apply("fill_constant", shape=[1], dtype="int64", value=index)
+        return apply("equal", X=branch_index, Y=number)
+
+    return case([(is_chosen(index), function) for index, function in pairs][::-1], default)
 
 
 def _check_pairs(argument: str, pairs: Any, key_type: type) -> None:

@@ -30,6 +30,7 @@ class StaticRNN:
         """The block that describes one step."""
         self.status = self.IN_RNN_BLOCK
         with sub_block("StaticRNN") as self._block:
+            self._block.slices_outside = True
             yield
             if not self.inputs:
                 raise ValueError("a StaticRNN needs a step_input, to know how many steps to take")
