@@ -78,7 +78,7 @@ def test_callbacks_see_each_operator_and_can_add_their_own():
             block.append_op("scale", {"X": "x@GRAD"}, {"Out": "x@GRAD"}, {"scale": 2.0})
 
     fluid.backward.append_backward(x * 3, callbacks=[double])
-    assert (seen, run("x@GRAD", x=[1])) == (["fill_any_like", "scale_grad"], [[6]])
+    assert (seen, run("x@GRAD", x=[1])) == (["fill_constant", "scale_grad"], [[6]])
 
 
 def test_a_missing_derivative_is_an_error_that_names_the_operator(monkeypatch):

@@ -143,6 +143,12 @@ class Dataflow:
 _SAVED_ALIASES = {"cross_entropy_grad2": "cross_entropy2"}
 
 
+def gradient_type(op_type: str) -> str:
+    """What the gradient operator of an operator is called."""
+    aliases = (alias for alias, forward in _SAVED_ALIASES.items() if forward == op_type)
+    return next(aliases, op_type + "_grad")
+
+
 def outer_names(program: ProgramDesc, owner: OpDesc) -> tuple[list[str], list[str]]:
     """The variables outside that the owner of a sub-block depends on, and those that it writes.
 

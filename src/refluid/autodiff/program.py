@@ -6,10 +6,10 @@ Those operators only say what is to be differentiated. The planner expands each 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from refluid.autodiff.dataflow import Dataflow, Symbol, Use, flatten
+from refluid.autodiff.dataflow import Dataflow, Symbol, Use, flatten, gradient_type
 from refluid.autodiff.rules import need_derivative
 from refluid.autodiff.walk import walk_backward
-from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role, Strings, VarDesc, VarType
+from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role, Strings, VarDesc, VarType, dtype_code
 from refluid.ops import GRAD
 
 
@@ -69,7 +69,10 @@ class _Backward:
 
     def seed(self, target: Symbol, weight: str | None) -> _Gradient:
         role = {"op_role": int(Role.Backward | Role.Loss)}
-        if weight is None:
+        if weight is None and target.var and tuple(target.var.shape) == (1,):
+            one = {"shape": [1], "value": 1.0, "dtype": int(dtype_code(target.var.dtype))}
+            desc = OpDesc("fill_constant", {}, {}, role | one)
+        elif weight is None:
             desc = OpDesc("fill_any_like", {"X": [target.name]}, {}, role | {"value": 1.0})
         else:
             desc = OpDesc("assign", {"X": [weight]}, {}, role)
@@ -99,11 +102,11 @@ class _Backward:
             need_derivative(type(root.op), order)
 
         inputs, outputs = use.inputs, use.outputs
-        if use.desc.type.endswith("_grad"):  # its own slots would clash with their gradients'
+        if use.forward:  # its own slots would clash with their gradients'
             inputs, outputs = {"X": use.sources}, {"Out": use.results}
         names = {slot: [s.name for s in symbols] for slot, symbols in (outputs | inputs).items()}
         attrs = {k: v for k, v in use.desc.attrs.items() if k not in ("op_role", "sub_block")}
-        pending = _Pending(OpDesc(use.desc.type + "_grad", names, {}, attrs, use.desc.site))
+        pending = _Pending(OpDesc(gradient_type(use.desc.type), names, {}, attrs, use.desc.site))
         self.ops.append(pending)
 
         for slot, symbols in outputs.items():
