@@ -284,7 +284,7 @@ def test_sparse_embedding_trains_only_the_rows_that_were_read():
     _, gradients = fluid.optimizer.SGD(0.25).minimize(sum(map(layers.reduce_sum, tables)))
     assert {g.type for _, g in gradients} == {fluid.core.VarDesc.VarType.SELECTED_ROWS}
     for weight in run([p for p, _ in gradients], ids=np.array([[1], [3], [1], [0]])):
-        assert weight[:, 0].tolist() == [0.75, 0.5, 1, 1]
+        assert weight[:, 0].tolist() == [0.75, 0.5, 1, 0.75]
 
 
 def test_data_norm_reports_the_batchs_sums_as_gradients():

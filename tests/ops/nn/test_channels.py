@@ -26,9 +26,9 @@ CASES = [
         W=TABLE,
         Ids=integers(5, 4, 6),
         padding_idx=2,
-        is_sparse=each(False, True),
         expect=lambda w, ids: w[ids] * (ids != 2)[..., None],
     ),
+    Case("lookup_table_v2", W=TABLE, Ids=integers(5, 9), is_sparse=True, expect=lambda w, i: w[i]),
     Case(
         "lookup_table_v2", W=TABLE, Ids=each(np.array([0, 5]), np.array([-1])), raises="from 0 to 4"
     ),

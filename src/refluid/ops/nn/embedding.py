@@ -47,6 +47,8 @@ class lookup_table_v2(Op):
     def backward(self, w_spec: Spec, ids: Array, d_out: Array) -> Array | Tensor:
         rows, values = ids.astype(np.int64).reshape(-1), d_out.reshape(ids.size, w_spec.shape[1])
         if (padding := self.is_padding(rows)) is not None:
+            # Fluid trains the padding row of a sparse table, and counts it in a global norm.
+            padding &= not (self.is_sparse and 0 <= self.padding_idx < w_spec.shape[0])
             rows, values = rows[~padding], values[~padding]
         gradient = SparseRows(rows, values, w_spec.shape[0])
         return gradient.tensor() if self.is_sparse else gradient.to_dense()
