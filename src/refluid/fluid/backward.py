@@ -1,5 +1,6 @@
 """Adding gradients to a static program."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ def append_backward(
     """
     _check_variables("loss", [loss])
     block = loss.block
-    _need_whole_model(block)
+    _bring_model_into(block)
     if parameter_list is None:
         names = [
             parameter.name for parameter in block.program.all_parameters() if parameter.trainable
@@ -87,16 +88,35 @@ def _differentiate(
     return append_gradients(block.program.ir, block.ir, seeds, wanted, stopped, clips)
 
 
-def _need_whole_model(block: Block) -> None:
-    """The backward pass of a loss inside a branch cannot go on to the operators before it."""
-    read = {name for op in block.ir.ops for name in op.input_names if not block.has_var(name)}
-    for outer in filter(None, map(block._find_var_recursive, sorted(read))):
-        computed = outer.op is not None and not (outer.persistable or outer.stop_gradient)
-        if computed and outer.ir.dtype.kind == "f":
-            raise NotImplementedError(
-                f"this loss is computed in a branch, from {outer.name!r}, which is computed "
-                "outside it; compute the loss outside too, and only call minimize in the branch"
-            )
+def _bring_model_into(branch: Block) -> None:
+    """For a loss inside a branch, repeat there the outer operators that lead to it."""
+    needed = {name for op in branch.ir.ops for name in op.input_names if not branch.has_var(name)}
+    outer_blocks = [*branch.program.ir.enclosing(branch.ir)][1:]
+    repeated, changed = [], set[str]()
+    for op in (op for block in outer_blocks for op in reversed(block.ops)):
+        outputs = [*filter(None, map(branch._find_var_recursive, op.output_names))]
+        for variable in outputs:
+            constant = variable.persistable or variable.stop_gradient
+            if variable.name not in needed or constant or variable.ir.dtype.kind != "f":
+                continue
+            stateful = "seed" in op.attrs or any(each.persistable for each in outputs)
+            overwritten = changed.union(op.output_names).intersection(op.input_names)
+            if op.sub_block is not None or stateful or overwritten:
+                raise NotImplementedError(
+                    f"this loss is computed in a branch, from {variable.name!r}, which {op.type} "
+                    "computes outside it; compute the loss outside too, and only call minimize "
+                    "in the branch"
+                )
+            needed = needed.difference(op.output_names).union(op.input_names)
+            repeated.append((op, outputs))
+            break
+        if op.sub_block is None:
+            changed.update(op.output_names)
+    for op, outputs in repeated:
+        branch.ir.ops.insert(0, copy.deepcopy(op))
+        branch.ir.vars.update({each.name: copy.copy(each.ir) for each in outputs})
+    if repeated:
+        branch._sync_with_cpp()
 
 
 def _call_back(block: Block, start: int, callbacks: Sequence[Callable[..., None]]) -> None:

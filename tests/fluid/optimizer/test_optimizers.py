@@ -169,5 +169,3 @@ def test_a_branch_chooses_the_optimizer():
 
     layers.cond(step < 2, lambda: descend(0.5, loss), lambda: descend(0.25, loss))
     np.testing.assert_allclose(trained(2, "w")[0], START * 0.5 * 0.75)
-    with pytest.raises(NotImplementedError, match="compute the loss outside"):
-        layers.cond(step < 2, lambda: descend(0.5, loss * 2))
