@@ -14,6 +14,7 @@ def data(
 
 
 def declare_input(name: str, shape: Sequence[int | None], **declared: Any) -> Variable:
+    """A variable that is to be fed."""
     if not isinstance(name, str) or not isinstance(shape, list | tuple):
         raise TypeError(f"an input takes a name and a list of sizes, not {name!r} and {shape!r}")
     declared.setdefault("stop_gradient", True)

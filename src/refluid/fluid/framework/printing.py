@@ -33,6 +33,7 @@ def _message(name: str, *parts: str | Iterable[str]) -> str:
 
 
 def variable_text(var: VarDesc) -> str:
+    """A variable in protobuf's text format."""
     tensor = [f"data_type: {dtype_code(var.dtype).name}\n", *(f"dims: {n}\n" for n in var.shape)]
     with_lod = _message("tensor", tensor), _field("lod_level", var.lod_level)
     details = {
@@ -45,6 +46,7 @@ def variable_text(var: VarDesc) -> str:
 
 
 def operator_text(op: OpDesc) -> str:
+    """An operator in protobuf's text format."""
     slots = [
         _message(side, _field("parameter", slot), (_field("arguments", name) for name in names))
         for side, given in (("inputs", op.inputs), ("outputs", op.outputs))

@@ -18,6 +18,7 @@ def drop_training(program: ProgramDesc) -> None:
 
 
 def switch_to_test(program: ProgramDesc) -> None:
+    """Make the operators behave as they do after training."""
     for block in program.blocks:
         for op in block.ops:
             if "is_test" in op.attrs:

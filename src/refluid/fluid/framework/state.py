@@ -81,6 +81,7 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
 
 
 def scope_path() -> str:
+    """The path of the enclosing `name_scope` blocks."""
     return _scopes[-1][0]
 
 
