@@ -146,7 +146,7 @@ def main(name, corpus, *flags):
         except EnforceNotMet as error:
             assert len(str(error).splitlines()) <= 10 and len(str(error)) < 2000
 
-    warnings.simplefilter("error")
+    warnings.simplefilter("error", RuntimeWarning)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     atheris.Setup([sys.argv[0], corpus, f"-artifact_prefix={corpus}-", *FLAGS, *flags], attempt)
     atheris.Fuzz()

@@ -175,3 +175,40 @@ def test_the_startup_program_was_not_run():
     out = layers.fc(fluid.data("x", [1, 1]), 1)
     message = refusal(lambda: fluid.Executor().run(feed={"x": [[1]]}, fetch_list=[out]))
     assert "'fc_0.w_0' has no value: run the startup program" in message
+
+
+def test_an_integer_too_large_names_its_variable():
+    feeder = fluid.DataFeeder([words()], CPU)
+    assert "'words'" in refusal(lambda: feeder.feed([([2**70],)]), OverflowError)
+    assert "'words'" in refusal(lambda: runner(feeder.feed_names[0])(words=[[2**70]]))
+
+
+@pytest.mark.parametrize("iterable", [True, False])
+@pytest.mark.parametrize(
+    ("batch", "cause"),
+    [(np.ones((1, 3)), "float64"), (np.ones((1, 4), "float32"), "[1, 4]")],
+    ids=["dtype", "shape"],
+)
+def test_a_loader_s_batches_are_checked_like_feeds(batch, cause, iterable):
+    x = fluid.data("x", [None, 3])
+    loader = fluid.io.DataLoader.from_generator([x], 1, iterable=iterable)
+    loader.set_batch_generator(lambda: [[batch]], CPU)
+    out = x * 2
+
+    def run():
+        feed = next(iter(loader)) if iterable else loader.start()
+        fluid.Executor().run(feed=feed, fetch_list=[out])
+
+    message = refusal(run, (ValueError, EnforceNotMet))
+    assert "'x'" in message and cause in message
+
+
+def test_imperative_mode_checks_ids_labels_and_lod():
+    stale, value = ids([1, 2], [3]), fluid.dygraph.to_variable
+    stale.set(np.ones((2, 1), "int64"), CPU)
+    with fluid.dygraph.guard():
+        table, negative = fluid.dygraph.Embedding([5, 3]), value(np.array([[0], [-2]]))
+        scores = table(value(np.array([0, 4])))
+        assert "Ids holds -2" in refusal(lambda: table(negative))
+        assert "Label holds -2" in refusal(lambda: layers.cross_entropy(scores, negative))
+        assert "covers 3 rows, but there are 2" in refusal(lambda: value(stale))

@@ -71,6 +71,20 @@ def test_a_damaged_file_is_named(fault, through, tmp_path):
     assert damage or isinstance(caught.value, FileNotFoundError)
 
 
+@pytest.mark.parametrize("fault", [name for name in FAULTS if FAULTS[name][0] == "table"])
+def test_a_damaged_checkpoint_changes_nothing(fault, tmp_path):
+    (save, load), (_, damage, message), tagger = CHECKPOINTS["separate"], FAULTS[fault], Tagger()
+    save(tagger, tmp_path)
+    old = (tmp_path / "table").read_bytes()
+    (tmp_path / "table").unlink()
+    if damage:
+        (tmp_path / "table").write_bytes(damage(old))
+    tagger.fill(7)
+    with pytest.raises(EnforceNotMet, match=message):
+        load(tagger, tmp_path)
+    assert all((value == 7).all() for value in tagger.state().values())
+
+
 def test_extra_bytes_after_a_separate_file_do_no_harm(tmp_path):
     tagger = Tagger()
     tagger.export(tmp_path)

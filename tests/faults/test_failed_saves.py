@@ -78,3 +78,17 @@ def test_a_failed_write_raises_and_keeps_the_old_files(way, limit, tmp_path):
     tagger.fill(2)
     assert in_child(save_within_limit) == errno.EFBIG
     assert generation(tagger, load, tmp_path) == 1 and not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SAVE)
+def test_links_at_the_destination_are_replaced_and_not_followed(way, tmp_path):
+    (save, load), tagger, folder = WAYS_TO_SAVE[way], Tagger(), tmp_path / "模型 1"
+    (tmp_path / "elsewhere").write_text("mine")
+    save(tagger, folder)
+    for path in [path for path in folder.rglob("*") if path.is_file()]:
+        path.unlink()
+        path.symlink_to(tmp_path / "elsewhere")
+    tagger.fill(2)
+    save(tagger, folder)
+    assert generation(tagger, load, folder) == 2
+    assert (tmp_path / "elsewhere").read_text() == "mine"

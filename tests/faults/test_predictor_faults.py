@@ -1,6 +1,9 @@
 """Bad inputs, threads and pickling, through both of the predictor's interfaces."""
 
+import gc
+import multiprocessing
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,3 +62,23 @@ def test_threads_share_a_predictor(run, predictor):
 def test_a_predictor_that_has_run_can_be_pickled(run, predictor, protocol):
     expected = run(predictor)
     np.testing.assert_array_equal(run(pickle.loads(pickle.dumps(predictor, protocol))), expected)
+
+
+def test_a_predictor_can_be_sent_to_a_spawned_process(run, predictor):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply(run, [predictor]), run(predictor))
+
+
+def test_memory_is_flat_over_changing_lengths(run, predictor):
+    def held_after(lengths):
+        for length in lengths:
+            run(predictor, np.zeros((length, 1), "int64"), [[0, length]])
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    held_after(range(1, 9))
+    tracemalloc.start()
+    try:
+        assert held_after([*range(1, 9)] * 40) < 50_000
+    finally:
+        tracemalloc.stop()

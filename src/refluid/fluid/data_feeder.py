@@ -78,7 +78,7 @@ def _stacked(name: str, rows: Any, shape: Sequence[int], dtype: Any, lod_level: 
             array = array.reshape(shape)
         if lod and len(array) != lod[-1].total:
             raise ValueError(f"they make {len(array)} rows, but hold {lod[-1].total} items")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise type(error)(
             f"the samples do not fit {name!r}, which is declared as {to_dtype(dtype)}"
             f"{list(shape)} with lod_level={lod_level}: {error}\n"

@@ -149,11 +149,11 @@ def _by_channel_backward(
                 product += slope * (load(values, row, column) - mean)
             sums, products = sums + part, products + product
         d_scale, d_bias = found[c, 0], found[c, 1] = total(products) * inverse, total(sums)
-        gain, share = scale * inverse, -scale * inverse / values.size if moving else 0.0
+        gain, share = scale * inverse, -scale * inverse / values.size
         tilt, shift = share * d_scale * inverse, share * d_bias
         for row in range(len(x)):
             for column in columns:
-                pull = (load(values, row, column) - mean) * tilt + shift
+                pull = (load(values, row, column) - mean) * tilt + shift if moving else splat(0)
                 store(out, row, column, load(slopes, row, column) * gain + pull)
 
 

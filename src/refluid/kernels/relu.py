@@ -23,4 +23,5 @@ def where_positive(x: Matrix, values: Matrix) -> OutMatrix:
 @kernel
 def _where_positive(x: Matrix, values: Matrix, out: OutMatrix) -> None:
     for column in range(0, out.shape[1], LANES):
-        store(out, 0, column, where_greater(load(x, 0, column), 0, load(values, 0, column), 0))
+        kept = where_greater(load(x, 0, column), 0, 1, 0)
+        store(out, 0, column, load(values, 0, column) * kept)  # a product, so that NaN stays

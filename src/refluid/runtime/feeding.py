@@ -18,7 +18,7 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
         raise TypeError(f"the keys of a feed are variables' names, not {type(name).__name__}s")
     try:
         tensor = _as_tensor(value, var)
-    except (EnforceNotMet, ValueError) as error:
+    except (EnforceNotMet, ValueError, OverflowError) as error:
         raise EnforceNotMet(f"the feed {name!r}: {error}") from None
     if tensor is None:
         raise EnforceNotMet(f"the feed {name!r} is an empty LoDTensor; call its set() first")

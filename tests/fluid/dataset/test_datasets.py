@@ -79,6 +79,7 @@ def test_packed_files(tmp_path, command):
         ("1 5 2 1 1 4", "follows the last slot"),
         (f"1 {2**64} 2 1 1", "64 bits"),
         (f"{2**62} 1", "values follow"),
+        ("1 1 2 1e39 1", "numbers that fit float32"),
     ],
 )
 def test_a_malformed_line_is_located(tmp_path, line, cause):

@@ -149,6 +149,7 @@ def _counts(words: Array, at: Array, ends: Array, name: str) -> Array:
     return counts
 
 
+@np.errstate(over="raise")
 def _numbers(words: Iterable[str], dtype: np.dtype, name: str) -> Array:
     try:
         if dtype.kind == "f":
@@ -157,6 +158,6 @@ def _numbers(words: Iterable[str], dtype: np.dtype, name: str) -> Array:
             return np.fromiter(map(int, words), dtype)
         except OverflowError:  # ids are unsigned in the file, and wrap round
             return np.fromiter(map(int, words), np.uint64).view(dtype)
-    except (ValueError, OverflowError) as error:
-        kind = "numbers" if dtype.kind == "f" else "integers of 64 bits"
+    except (ValueError, ArithmeticError) as error:
+        kind = f"numbers that fit {dtype}" if dtype.kind == "f" else "integers of 64 bits"
         raise ValueError(f"{name} takes {kind} ({error!s:.100})") from None
