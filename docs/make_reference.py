@@ -2,12 +2,13 @@
 
 import importlib
 import inspect
+from enum import Enum
 from pathlib import Path
 
 MODULES = """
-    fluid fluid.layers fluid.nets fluid.contrib.layers fluid.initializer fluid.optimizer
-    fluid.regularizer fluid.clip fluid.backward fluid.metrics fluid.io fluid.dygraph fluid.core
-    fluid.profiler fluid.unique_name fluid.layer_helper reader
+    refluid fluid.layers fluid.nets fluid.contrib.layers fluid.initializer fluid.optimizer
+    fluid.regularizer fluid.clip fluid.backward fluid.metrics fluid.io fluid.dygraph fluid
+    fluid.core fluid.profiler fluid.unique_name fluid.layer_helper reader
 """
 
 
@@ -22,16 +23,15 @@ def public(owner):
 
 def signature(value):
     """Without annotations, and without `self`."""
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except ValueError:  # an exception, or a subclass of a built-in type
+    if inspect.isclass(value) and issubclass(value, Enum | Exception | list):
         return ""
+    parameters = inspect.signature(value).parameters.values()
     shown = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
     return f"({', '.join(map(str, shown))})"
 
 
 def entry(name, value, indent=""):
-    text = " ".join((inspect.getdoc(value) or "").split())
+    text = " ".join((value.__doc__ or "").split())
     return f"{indent}- `{name}{signature(value)}`" + (f": {text}" if text else "")
 
 
@@ -39,12 +39,13 @@ def reference():
     lines = ["# Reference", "", "Generated from the docstrings by `make reference`."]
     first_spelling = {}
     for module in MODULES.split():
-        lines += ["", f"## {module}", ""]
-        for name, value in public(importlib.import_module(f"refluid.{module}")):
+        path = module if module == "refluid" else f"refluid.{module}"
+        lines += ["", f"## {path}", ""]
+        for name, value in public(importlib.import_module(path)):
             if value in first_spelling:
                 lines.append(f"- `{name}`: the same as `{first_spelling[value]}`.")
                 continue
-            first_spelling[value] = f"{module}.{name}"
+            first_spelling[value] = f"{path}.{name}"
             lines.append(entry(name, value))
             if inspect.isclass(value):
                 own = [(n, method) for n, method in public(value) if n in vars(value)]
