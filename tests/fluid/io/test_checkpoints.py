@@ -8,6 +8,8 @@ from refluid import fluid
 from refluid.fluid import io, layers
 from refluid.fluid.core import EnforceNotMet
 
+ALSO_COVERS = ["load", "load_combine", "save", "save_combine"]
+
 
 @pytest.mark.parametrize("way", CHECKPOINTS)
 def test_training_resumes_exactly(way, tmp_path):
