@@ -1,11 +1,11 @@
 """`mul`, the matrix product of flattened tensors; its gradient operators; and `fc`."""
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from refluid.ir.forking import cached_property
 from refluid.ops import (
     Op,
     Value,
