@@ -102,7 +102,8 @@ class _Backward:
             need_derivative(type(root.op), order)
 
         inputs, outputs = use.inputs, use.outputs
-        if use.forward:  # its own slots would clash with their gradients'
+        # A gradient operator's own slots would clash with their gradients'.
+        if use.forward or use.desc.type.endswith("_grad"):
             inputs, outputs = {"X": use.sources}, {"Out": use.results}
         names = {slot: [s.name for s in symbols] for slot, symbols in (outputs | inputs).items()}
         attrs = {k: v for k, v in use.desc.attrs.items() if k not in ("op_role", "sub_block")}
