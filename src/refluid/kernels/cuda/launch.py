@@ -8,7 +8,7 @@ import numpy as np
 
 from refluid.values.device import cupy
 
-C_TYPES = {np.dtype("float32"): "float", np.dtype("float64"): "double"}
+C_TYPES: dict[np.dtype, str] = {np.dtype("float32"): "float", np.dtype("float64"): "double"}
 THREADS, MOST_BLOCKS = 256, 65535
 
 

@@ -156,7 +156,7 @@ def _lstm_backward(
     d_h, d_c = walk.by_length(None, hidden), walk.by_length(None, cell)
     for at in reversed(walk.spans):
         going, now = at.stop - at.start, [None if rows is None else rows[at] for rows in known]
-        launch("lstm_step_back", now[1].size, *settings, *now, d_h, d_c, d_gates[at])
+        launch("lstm_step_back", d_c[:going].size, *settings, *now, d_h, d_c, d_gates[at])
         d_h[:going] = d_gates[at] @ w.T
     d_x = walk.rows(d_gates)
     d_bias = self.bias_gradient(d_x, old_c, cell)
