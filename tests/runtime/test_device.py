@@ -2,6 +2,7 @@
 
 import pickle
 import runpy
+import shutil
 import subprocess
 import sys
 import warnings
@@ -23,6 +24,9 @@ from refluid.runtime.feeding import feed_value
 OPS = Path(__file__).parents[1] / "ops"
 TABLES = sorted(path for path in OPS.rglob("test_*.py") if "\nCASES " in path.read_text())
 ON_THE_HOST = {"edit_distance", "tdm_sampler"}
+pytestmark = pytest.mark.skipif(
+    not shutil.which("c++"), reason="the stand-in compiles the kernels' source for the host"
+)
 
 
 @pytest.fixture

@@ -76,7 +76,7 @@ def _gru_backward(
     hidden: Array,
     batch_gate: Array,
     d_hidden: Array,
-) -> tuple[Array, ...]:
+) -> tuple[Any, ...]:
     level, cell = sequences(input_spec), _gru_cell(self, weight_tensor, self.is_reverse, True)
     old = earlier(hidden, h0, level, self.is_reverse)
     gradients = kernels.gru.backward(cell, level.offsets, batch_gate, old, d_hidden)
