@@ -11,7 +11,7 @@ from refluid import fluid
 from refluid.fluid import layers
 from refluid.fluid.core import EnforceNotMet
 from refluid.formats.program import parse_program, serialize_program
-from refluid.ir import BlockRef, Floats, Long, Strings
+from refluid.ir import BlockRef, Floats, Long, OpDesc, Strings
 
 X = np.ones((4, 1, 6), "float32")
 
@@ -62,6 +62,8 @@ def changed(data, op_type, part, **entries):
         (array, "scale", "outputs", {"Out": ["x", "x"]}, "Out takes one variable, not 2"),
         (array, "fetch", "inputs", {"X": ["@EMPTY@"]}, "must name variables"),
         (steps, "recurrent", "outputs", {"outputs": ["@EMPTY@"]}, "not distinct variables"),
+        (steps, "recurrent", "inputs", {"initial_states": ["@EMPTY@"]}, "must name variables"),
+        (branch, "conditional_block", "inputs", {"Cond": ["@EMPTY@"]}, "must name variables"),
         (steps, "recurrent", "attrs", {"states": []}, "differ in length"),
         (steps, "recurrent", "attrs", {"states": [7]}, "are not names"),
     ],
@@ -76,6 +78,13 @@ def test_only_a_loop_or_a_branch_has_a_block(tmp_path):
     program = changed(saved(steps, tmp_path), "fetch", "attrs", sub_block=BlockRef(1))
     program.blocks[0].ops = [op for op in program.blocks[0].ops if op.type != "recurrent"]
     with pytest.raises(EnforceNotMet, match=r"'fetch'.*cannot be a sub_block"):
+        run(program)
+
+
+def test_the_planner_s_own_loop_cannot_come_from_a_file(tmp_path):
+    program = parse_program(saved(array, tmp_path))
+    program.blocks[0].ops.append(OpDesc("loop"))
+    with pytest.raises(EnforceNotMet, match="only the planner"):
         run(program)
 
 

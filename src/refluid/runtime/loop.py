@@ -148,7 +148,7 @@ def _listed(steps: list[Any]) -> Tensor:
 
 
 def _holds(condition: Array | None) -> bool:
-    if condition is None or condition.size != 1:
+    if getattr(condition, "size", 0) != 1:
         raise EnforceNotMet("the loop's condition must have a value, which is one boolean")
     return bool(condition)
 

@@ -53,6 +53,7 @@ def verify_model(program: ProgramDesc, source: str) -> None:
 
 def _verify_slots(op: OpDesc) -> None:
     need(isinstance(op.attrs.get("op_role", 0), int), "op_role is not a number")
+    need(op.type != "loop", "only the planner can give it a body")
     owns_block = "sub_block" in _STRUCTURE.get(op.type.removesuffix("_grad"), ())
     need(owns_block or op.sub_block is None, "there cannot be a sub_block")
     if op.type not in REGISTRY:
@@ -79,6 +80,8 @@ def _verify_slots(op: OpDesc) -> None:
 
 
 def _verify_loop(op: OpDesc) -> None:
+    for name in _STRUCTURE[op.type]:
+        need(EMPTY not in op.inputs.get(name, ()), f"{name} must name variables")
     stacked = op.outputs.get("outputs", [])
     need(len(set(stacked) - {EMPTY}) == len(stacked), "its outputs are not distinct variables")
     need(op.type != "while" or len(op.inputs["Condition"]) == 1, "Condition takes one variable")
