@@ -3,7 +3,6 @@
 import importlib
 import logging  # noqa: F401  (its fork hook takes a lock that Numba needs, so must run after ours)
 import os
-import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -19,8 +18,7 @@ _IMPORTED_BY_NUMPY_ON_FIRST_USE = ("numpy.ma", "numpy.random")
 def _before_fork() -> None:
     no_fork.acquire()
     for name in _IMPORTED_BY_NUMPY_ON_FIRST_USE:
-        if name in sys.modules:
-            importlib.import_module(name)  # waits for a thread that is still importing it
+        importlib.import_module(name)  # so that no other thread can be midway through it
 
 
 if hasattr(os, "register_at_fork"):
