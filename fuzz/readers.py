@@ -136,9 +136,10 @@ def main(name, corpus, *flags):
     for number, seed in enumerate(seeds()):
         read(seed)
         Path(corpus, f"seed{number}").write_bytes(seed)
+    traces_comparisons = name in ("program", "checkpoint")  # atheris leaks those of arrays
     for function in gc.get_objects():
         if type(function) is FunctionType and WATCHED.search(function.__code__.co_filename):
-            atheris.instrument_func(function)
+            function.__code__ = atheris.patch_code(function.__code__, traces_comparisons)
 
     def attempt(data):
         try:
