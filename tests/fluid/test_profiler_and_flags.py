@@ -100,6 +100,8 @@ def test_operators_describe_themselves():
 
 
 def test_set_num_threads_caps_the_pool():
-    with pool.limited(None):
+    def capped():
         fluid.core.set_num_threads(1)
-        assert pool.threads() == 1
+        return pool.threads()
+
+    assert pool.limited(None, capped) == 1

@@ -32,12 +32,14 @@ def test_importing_starts_no_thread_and_no_compiler():
     assert python(code) == "1 False"
 
 
-def test_a_limit_holds_inside_its_block_only(monkeypatch):
-    monkeypatch.setattr(pool, "_configured", lambda: 4)
-    with pool.limited(2):
+def test_a_limit_holds_inside_its_call_only(monkeypatch):
+    def inside():
         assert (pool.shares(100 * pool.GRAIN), pool.shares(pool.GRAIN)) == (2, 1)
         pool.set_limit(3)
-        assert pool.threads() == 3
+        return pool.threads()
+
+    monkeypatch.setattr(pool, "_configured", lambda: 4)
+    assert pool.limited(2, inside) == 3
     assert pool.threads() == 4
 
 

@@ -1,5 +1,9 @@
 import numpy as np
+import pytest
 from op_table import Case, Sparse, each, integers, ragged, randn, table_test
+
+from refluid import fluid
+from refluid.ops import apply_all
 
 LETTERS = np.arange(4.0).reshape(4, 1)
 PAIRS = [
@@ -179,3 +183,13 @@ CASES = [
 ]
 
 test_op = table_test(CASES)
+
+
+@pytest.mark.parametrize("functors", PAIRS[2:4])
+def test_the_kept_inner_result_is_right_on_the_tuned_path(functors):
+    x, y = randn(200, 100).astype("float32"), randn(100).astype("float32")
+    with fluid.dygraph.guard():
+        operands = dict(zip("XY", map(fluid.dygraph.to_variable, (x, y))))
+        outputs = apply_all(FUSED, **operands, functor_list=functors, save_intermediate_out=True)
+        inner = outputs["IntermediateOut"].numpy()
+    np.testing.assert_array_equal(inner, x + y if functors[0] == "relu" else np.maximum(y, 0))

@@ -26,11 +26,15 @@ class Formula(NamedTuple):
         return self.product, self.unary_last, CODES[self.activation], self.scale
 
 
-def forward(formula: Formula, x: Matrix, y: Matrix) -> OutMatrix:
-    """y is as large as x, or one row that goes with each of x's. All rows are contiguous."""
-    out = np.empty(x.shape, np.float32)
-    pool.run([partial(_forward, *formula.arguments, x[s], part, out[s]) for s, part in _cut(x, y)])
-    return out
+def forward(formula: Formula, x: Matrix, y: Matrix, keep: bool) -> tuple[OutMatrix, OutMatrix]:
+    """The result and, if asked to `keep` it, `x op y`.
+
+    y is as large as x, or one row that goes with each of x's. All rows are contiguous.
+    """
+    out, inner = (np.empty((rows, x.shape[1]), np.float32) for rows in (len(x), len(x) * keep))
+    task = partial(_forward, *formula.arguments)
+    pool.run([partial(task, x[s], part, out[s], inner[s]) for s, part in _cut(x, y)])
+    return out, inner
 
 
 def backward(
@@ -64,7 +68,14 @@ def _cut(x: Matrix, y: Matrix) -> list[tuple[slice, Matrix]]:
 
 @kernel
 def _forward(
-    product: bool, unary_last: bool, code: int, scale: float, x: Matrix, y: Matrix, out: OutMatrix
+    product: bool,
+    unary_last: bool,
+    code: int,
+    scale: float,
+    x: Matrix,
+    y: Matrix,
+    out: OutMatrix,
+    inner: OutMatrix,
 ) -> None:
     for row in range(len(x)):
         y_row = min(row, len(y) - 1)
@@ -73,6 +84,8 @@ def _forward(
             if not unary_last:
                 b = activated(code, b) * scale
             value = a * b if product else a + b
+            if len(inner):
+                store(inner, row, column, value)
             store(out, row, column, activated(code, value) * scale if unary_last else value)
 
 

@@ -7,11 +7,11 @@ changes a result, so results repeat bit for bit.
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,12 +60,11 @@ def set_limit(count: int) -> None:
     _limit.set(max(count, 1))
 
 
-@contextmanager
-def limited(count: int | None) -> Iterator[None]:
-    """Let the kernels called inside use at most `count` threads. None sets no limit."""
+def limited(count: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function whose kernels may use at most `count` threads. None sets no limit."""
     token = _limit.set(None if count is None else max(count, 1))
     try:
-        yield
+        return function(*arguments)
     finally:
         _limit.reset(token)
 

@@ -4,7 +4,7 @@ Each class here stands in for one of the engine's, so a run on the CPU never mee
 """
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from typing import Any
 
@@ -116,6 +116,9 @@ class _DeviceScope:
     def find_var(self, name: str) -> _DeviceVariable | None:
         variable = self._scope.find_var(name)
         return _DeviceVariable(variable) if variable else None
+
+    def read_all(self, names: Sequence[str]) -> list[Tensor | None]:
+        return [variable and variable.read() for variable in map(self.find_var, names)]
 
 
 def _selected(place: Place) -> Any:

@@ -1,13 +1,14 @@
 """A program compiled for some feeds and fetches, and the cache that compiles each only once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from refluid.autodiff.dataflow import Dataflow, Symbol
-from refluid.ir import EnforceNotMet, ProgramDesc, VarType, need
+from refluid.ir import ProgramDesc, VarType, need
 from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed pages)
 from refluid.ops import Context
 from refluid.ops.tuning import optimizing
@@ -20,7 +21,7 @@ from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import UNSET, WIDTH, Frame, Step, tensor_at
+from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
 
@@ -43,50 +44,47 @@ class Plan:
         parameters = graph.parameters
         _check_names(flow, parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
-        replaced = {flow.entering.get(name) for name in stored}
-        protect_from_updates(graph, replaced.intersection(parameters) - given)  # type: ignore[arg-type]
+        found = [symbol for symbol in parameters if symbol not in given]
+        fed = [symbol for symbol in parameters if symbol in given]
+        replaced = [symbol for symbol in found if symbol.name in stored]
+        protect_from_updates(graph, replaced)
         _bind_loops(graph, optimize, self.step_kind)
 
-        self.graph, self.fetches = graph, fetches
-        self._routine = Routine(graph, parameters, optimize, self.step_kind)
-        places = dict(zip(parameters, self._routine.parameters))
-        self._fed = [(s.name, place) for s, place in places.items() if s in given]
-        self._found = [
-            (s.name, place, _unwritten(s)) for s, place in places.items() if s not in given
-        ]
+        self.graph = graph
+        self._routine = Routine(graph, found + fed, optimize, self.step_kind)
+        self._found, self._fed = [s.name for s in found], [s.name for s in fed]
+        self._unwritten = list(map(_unwritten, found))
+        earlier = dict(zip(self._found, self._routine.parameters))
         self._fetched = self._routine.results[: len(fetches)]
-        self._stored = [
-            (name, place, places.get(flow.entering.get(name), 0) if name not in feeds else 0)  # type: ignore[arg-type]
-            for name, place in zip(stored, self._routine.results[len(fetches) :])
-        ]
+        results = zip(stored, self._routine.results[len(fetches) :])
+        self._stored = [(name, place, earlier.get(name, 0)) for name, place in results]
+        self._inputs = slice(FIRST_PLACE, FIRST_PLACE + WIDTH * len(parameters), WIDTH)
 
     def run(self, feeds: Mapping[str, Tensor], context: Context) -> list[Tensor | None]:
         """The fetched values, in arrays that nothing else holds."""
-        frame, find_var = self._routine.new_frame(context), context.scope.find_var
-        for name, place in self._fed:
-            frame[place : place + WIDTH] = feeds[name]
-        try:
-            for name, place, unwritten in self._found:
-                variable = find_var(name)
-                frame[place : place + WIDTH] = (variable and variable.read()) or unwritten()
-        except EnforceNotMet as error:
-            raise EnforceNotMet(f"the variable {name!r}: {error}") from None
-
+        scope = context.scope
+        given: list[Any] = scope.read_all(self._found)
+        if not all(given):
+            given = [tensor or unwritten() for tensor, unwritten in zip(given, self._unwritten)]
+        given += map(feeds.__getitem__, self._fed)
+        frame = self._routine.new_frame(context, given)
         try:
             self._run_quietly(frame)
         except BaseException:
             self._forget_caches(context)
             raise
 
-        inputs = [frame[place] for place in self._routine.parameters]
-        taken = {*map(id, inputs), *[id(getattr(data, "base", None)) for data in inputs]}
+        inputs = frame[self._inputs]
+        taken = {*map(id, inputs), *map(id, map(getattr, inputs, repeat("base"), repeat(None)))}
         for name, place, earlier in self._stored:
             if frame[place] is not None and (tensor := tensor_at(frame, place)):
                 if frame[place] is not frame[earlier]:  # else it was updated in place
                     tensor = _exclusive(tensor, taken)
-                (find_var(name) or context.scope.var(name)).write(tensor)
-        fetched = [tensor_at(frame, place) for place in self._fetched]
-        return [tensor and _exclusive(tensor, taken) for tensor in fetched]
+                (scope.find_var(name) or scope.var(name)).write(tensor)
+        return [
+            (tensor := tensor_at(frame, place)) and _exclusive(tensor, taken)
+            for place in self._fetched
+        ]
 
     @np.errstate(all="ignore")
     def _run_quietly(self, frame: Frame) -> None:

@@ -1,6 +1,8 @@
 """A graph bound to a frame: a flat list of steps, each freeing what it was last to read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
 
 from refluid.autodiff.dataflow import Symbol
 from refluid.ir import EnforceNotMet
@@ -39,8 +41,12 @@ class Routine:
         self._nodes = dict(zip(reversed(steps), graph.nodes))
         self._steps = [step.run for step in self._nodes]
 
-    def new_frame(self, context: Context) -> Frame:
-        return new_frame(self._size, context)
+    def new_frame(self, context: Context, given: Iterable[Sequence[Any]] = ()) -> Frame:
+        """A frame, with tensors for the leading parameters."""
+        frame = new_frame(FIRST_PLACE, context)
+        frame += chain.from_iterable(given)
+        frame += [None] * (self._size - len(frame))
+        return frame
 
     def run(self, frame: Frame) -> None:
         try:

@@ -5,7 +5,9 @@ p + 2, so its buffer can be freed while its spec stays.
 """
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from functools import partial
+from itertools import repeat
+from operator import call, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ Reader = Callable[[Frame], Any]
 
 SPEC, WIDTH = 1, 3
 _NOTHING, _CONTEXT, FIRST_PLACE = 0, WIDTH, WIDTH + 1
+_new_tensor = partial(tuple.__new__, Tensor)
 UNSET = (None, None, None)
 _BINDINGS_KEPT, _LONGEST_KEPT = 256, (512,)
 
@@ -34,7 +37,7 @@ def new_frame(size: int, context: Context) -> Frame:
 
 
 def tensor_at(frame: Frame, place: int) -> Tensor | None:
-    return tuple.__new__(Tensor, frame[place : place + WIDTH]) if frame[place + SPEC] else None
+    return _new_tensor(frame[place : place + WIDTH]) if frame[place + SPEC] else None
 
 
 class _Typed(NamedTuple):
@@ -70,7 +73,7 @@ class Step:
         key, bound = self._read_key(frame), self._bound
         if key != bound[0]:
             bound = self._bound = self._rebind(key, frame)
-        _, op, specs, kernel, read_arguments, known_output = bound
+        _, op, specs, kernel, read_arguments, known_output, all_known = bound
         for place, spec in specs:
             frame[place + SPEC] = spec
         returned = kernel(op, *read_arguments(frame))
@@ -78,7 +81,10 @@ class Step:
             frame[known_output] = returned
         else:
             for place, value in self._placed(returned):
-                _store(value, place, frame)
+                if all_known and type(value) is np.ndarray:
+                    frame[place] = value
+                else:
+                    _store(value, place, frame)
         for place in self.frees:
             frame[place] = None
 
@@ -86,13 +92,16 @@ class Step:
         """Dense shapes and lone sequences recur, unlike batches, so their bindings are kept."""
         if self._read_key is not self._read_specs:
             return self._bind(key, frame)
+        # Most specs come from the bindings of earlier steps, so they are the very same objects.
+        if bound := self._earlier.get(identities := tuple(map(id, key))):
+            return bound
         for spec in key:
             if spec and spec.lod and (spec.lod[-1].count > 1 or spec.shape[:1] > _LONGEST_KEPT):
                 return self._bind(key, frame)
         if (bound := self._earlier.get(tuple(key))) is None:
-            if len(self._earlier) >= _BINDINGS_KEPT:
+            if len(self._earlier) >= 2 * _BINDINGS_KEPT:
                 self._earlier.clear()
-            bound = self._earlier[tuple(key)] = self._bind(key, frame)
+            bound = self._earlier[tuple(key)] = self._earlier[identities] = self._bind(key, frame)
         return bound
 
     def _bind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
@@ -109,7 +118,8 @@ class Step:
                 break
         place, spec = specs[0] if specs else (0, None)
         is_known = place == self._targets[0] and spec and spec.known if place else False
-        return key, op, specs, kernel, read_arguments, place if is_known else 0
+        all_known = is_known and all(spec and spec.known for _, spec in specs[1:])
+        return key, op, specs, kernel, read_arguments, place if is_known else 0, all_known
 
     def _check_types(self, types: Any, frame: Frame) -> _Typed:
         op = self.op
@@ -172,7 +182,7 @@ class Step:
         if all(isinstance(part, int) for part in parts):
             return _gather(parts)
         readers = [itemgetter(part) if isinstance(part, int) else part for part in parts]
-        return lambda frame: [read(frame) for read in readers]
+        return lambda frame: map(call, readers, repeat(frame))
 
     def _locate(self, argument: Argument) -> Any:
         """Where in a frame an argument is, or a function that puts it together."""
@@ -180,13 +190,12 @@ class Step:
             return _CONTEXT
         is_input = argument.slot in self.op.inputs
         places = (self.inputs if is_input else self.outputs).get(argument.slot, [])
-        many = (self.op.inputs if is_input else self.op.outputs)[argument.slot].many
+        slot = (self.op.inputs if is_input else self.op.outputs)[argument.slot]
+        many = slot.many
         if not many and not places:
             return _NOTHING
         if argument.part == "tensor":
-            if many:
-                return lambda frame: [tensor_at(frame, place) for place in places]
-            return lambda frame: tensor_at(frame, places[0])
+            return _tensor_reader(places, many, slot.may_be_unset or not is_input)
         lanes = [place + (SPEC if argument.part == "spec" else 0) for place in places]
         return (lambda frame: [frame[lane] for lane in lanes]) if many else lanes[0]
 
@@ -198,6 +207,15 @@ def _store(value: Any, place: int, frame: Frame) -> None:
         frame[place] = value
     else:  # the shape depended on the data
         frame[place : place + WIDTH] = dense(np.atleast_1d(value), frame[place + SPEC].lod)
+
+
+def _tensor_reader(places: list[int], many: bool, may_be_unset: bool) -> Reader:
+    if not many:
+        return partial(tensor_at, place=places[0])
+    if may_be_unset:
+        return lambda frame: [tensor_at(frame, place) for place in places]
+    spans = [slice(place, place + WIDTH) for place in places]
+    return lambda frame: [*map(_new_tensor, map(frame.__getitem__, spans))]
 
 
 def _gather(indices: Sequence[int]) -> Reader:

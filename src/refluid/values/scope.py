@@ -1,16 +1,18 @@
 """Named values that outlive a run: parameters, optimizer state, readers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
-from refluid.ir import VarType, need
+from refluid.ir import EnforceNotMet, VarType, need
 from refluid.values.holders import LoDTensor, LoDTensorArray, SelectedRows, hold
 from refluid.values.tensor import Spec, Tensor
 
 Holder = TypeVar("Holder")
 _HOLDERS = (LoDTensor, SelectedRows, LoDTensorArray)
+_checked_tensor = attrgetter("holder._checked")
 _OPAQUE = Spec((), np.dtype("float32"), (), VarType.RAW)
 
 
@@ -33,12 +35,9 @@ class ScopeVariable:
         return self._as(bytes)
 
     def read(self) -> Tensor | None:
-        holder = self.holder
-        if type(holder) is LoDTensor:
-            return holder._checked or holder.read()  # every run reads every parameter
-        if isinstance(holder, _HOLDERS):
-            return holder.read()
-        return None if holder is None else Tensor(holder, _OPAQUE)
+        if isinstance(self.holder, _HOLDERS):
+            return self.holder.read()
+        return None if self.holder is None else Tensor(self.holder, _OPAQUE)
 
     def write(self, tensor: Tensor) -> None:
         """Store a value. A LoDTensor that the user got earlier sees it."""
@@ -69,6 +68,21 @@ class Scope:
     def find_var(self, name: str) -> ScopeVariable | None:
         """The variable of that name here or in an ancestor, or None."""
         return self._vars.get(name) or (self._parent.find_var(name) if self._parent else None)
+
+    def read_all(self, names: Sequence[str]) -> list[Tensor | None]:
+        """The value of each name, or None. Every run reads all of its parameters this way."""
+        try:
+            if all(tensors := [*map(_checked_tensor, map(self._vars.__getitem__, names))]):
+                return tensors
+        except (KeyError, AttributeError):
+            pass
+        return [self._read(name) for name in names]
+
+    def _read(self, name: str) -> Tensor | None:
+        try:
+            return (variable := self.find_var(name)) and variable.read()
+        except EnforceNotMet as error:
+            raise EnforceNotMet(f"the variable {name!r}: {error}") from None
 
     def new_scope(self) -> "Scope":
         """A child scope."""

@@ -1,5 +1,4 @@
 """Layers and tools that Fluid kept apart from its main interface."""
 
-from refluid.fluid.contrib import layers
-from refluid.fluid.contrib import reader
+from refluid.fluid.contrib import layers, reader
 from refluid.fluid.memory import memory_usage

@@ -22,9 +22,11 @@ from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
-from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
+from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Spec, Tensor, checked_lod, dense
 
 _LONGEST_REMEMBERED = 512
+_same_spec = lru_cache(_LONGEST_REMEMBERED)(Spec)  # steps know a spec fastest by its identity
+_NO_PLAN: tuple[int, Any] = -1, None  # a revision of the program, and its plan
 
 
 @dataclass
@@ -53,7 +55,7 @@ class PaddlePredictor:
 
         place = CUDAPlace(native.device) if native.use_gpu else CPUPlace()
         self._program, self._context = model.program, Context(place=place)
-        self._plan_kind = plan_kind(place)
+        self._plan_kind, self._plan = plan_kind(place), _NO_PLAN
         self._feeds, self._fetches = tuple(model.feeds), tuple(model.fetches)
         self._stored = list(model.parameters)
         self._by_name, self._threads = native.specify_input_name, native._threads
@@ -61,7 +63,7 @@ class PaddlePredictor:
         self._local, self._latest = threading.local(), _Exchange()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_local": None, "_latest": None}
+        return vars(self) | {"_local": None, "_latest": None, "_plan": _NO_PLAN}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _local=threading.local(), _latest=_Exchange())
@@ -155,12 +157,16 @@ class PaddlePredictor:
                 f"the input {name!r} holds {array.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
+        if lod and lod[0].count == 1 and len(array) <= _LONGEST_REMEMBERED:
+            return Tensor(array, _same_spec(array.shape, array.dtype, lod))
         return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
-        plan = plan_for(self._program, self._feeds, self._fetches, self._plan_kind)
-        with pool.limited(self._threads):
-            outputs = plan.run(feeds, self._context)
+        revision, plan = self._plan
+        if revision != self._program.revision:
+            plan = plan_for(self._program, self._feeds, self._fetches, self._plan_kind)
+            self._plan = self._program.revision, plan
+        outputs = pool.limited(self._threads, plan.run, feeds, self._context)
         for name, tensor in zip(self._fetches, outputs):
             if tensor is None or not isinstance(tensor.data, np.ndarray):
                 raise EnforceNotMet(f"the model gave no dense tensor for its output {name!r}")

@@ -1,5 +1,6 @@
 """Saving and loading, and feeding data in."""
 
+from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
 from refluid.fluid.io.inference_model import (
     append_fetch_ops,
     load_inference_model,
@@ -22,6 +23,5 @@ from refluid.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
-from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
 from refluid.fluid.reader import DataLoader, PyReader
 from refluid.fluid.reader_decorators import *

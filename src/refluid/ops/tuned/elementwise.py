@@ -17,12 +17,8 @@ COPY_COST = 16  # multiply-adds that take as long as copying one element
 
 
 def _y_repeats_by_rows(self: fused_elemwise_activation, x: Spec, y: Spec) -> bool:
-    """Y is shaped like X, or like its last axes, and nothing reads the inner result."""
-    if (
-        size(x.shape) < FEWEST
-        or y.ndim > x.ndim
-        or (self.keeps and "intermediate_out" in self.wanted)
-    ):
+    """Y is shaped like X, or like its last axes."""
+    if size(x.shape) < FEWEST or y.ndim > x.ndim:
         return False
     shape = aligned(y.shape, x.ndim, self.axis)
     leading = next((axis for axis, n in enumerate(shape) if n != 1), x.ndim)
@@ -46,8 +42,12 @@ def _matrices(x: Array, y: Array, *others: Array) -> list[Array]:
 
 @tuned_kernel("elementwise_activation", when=_y_repeats_by_rows)
 @tuned_kernel("fused_elemwise_activation", when=_y_repeats_by_rows)
-def _fused(self: fused_elemwise_activation, x: Array, y: Array) -> tuple[Array, None]:
-    return kernels.fused.forward(_formula(self), *_matrices(x, y)).reshape(x.shape), None
+def _fused(self: fused_elemwise_activation, x: Array, y: Array) -> tuple[Array, Array | None]:
+    keep = self.keeps and "intermediate_out" in self.wanted
+    out, inner = kernels.fused.forward(_formula(self), *_matrices(x, y), keep and self.unary_last)
+    if not keep:
+        return out.reshape(x.shape), None
+    return out.reshape(x.shape), inner.reshape(x.shape) if self.unary_last else self.unary.run(y)
 
 
 @tuned_kernel("fused_elemwise_activation_backward", when=_y_repeats_by_rows)

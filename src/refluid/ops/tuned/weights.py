@@ -1,7 +1,8 @@
 """Keeping what kernels derive from a weight for as long as the weight is unchanged."""
 
 from collections.abc import Callable
-from operator import is_
+from itertools import chain, repeat
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -9,6 +10,7 @@ from refluid.ops import Op
 from refluid.values import Tensor
 
 Derived = TypeVar("Derived")
+_cache_of = attrgetter("cache")
 
 
 def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> Derived:
@@ -24,8 +26,8 @@ def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> De
 def derived_jointly(op: Op, make: Callable[..., Any], *groups: list[Tensor]) -> Any:
     """`make(op, *groups)`, computed again for an operator only if a tensor has changed."""
     # The last cache holds the result, and the others show whether it is still right.
-    *others, cache = [tensor.cache for group in groups for tensor in group]
-    if cache is None or None in others:
+    *others, cache = map(_cache_of, chain(*groups))
+    if cache is None or any(map(is_, others, repeat(None))):
         return make(op, *groups)
     if (by_op := cache.get(make)) is None:
         by_op = cache[make] = WeakKeyDictionary()

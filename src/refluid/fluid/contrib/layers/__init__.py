@@ -1,7 +1,7 @@
 """Layers that Fluid kept apart from `fluid.layers`."""
 
+from refluid.fluid.contrib.layers.batches import *
 from refluid.fluid.contrib.layers.fused import *
 from refluid.fluid.contrib.layers.matching import *
 from refluid.fluid.contrib.layers.metric_op import *
 from refluid.fluid.contrib.layers.rnn_impl import *
-from refluid.fluid.contrib.layers.batches import *
