@@ -257,7 +257,7 @@ def tuned_matches_specification(case):
 
 
 def _check_derivative(case, inputs, variables, targets, run, seed):
-    """Compare, along one random direction, the gradient of the weighted targets with a difference."""
+    """Compare the weighted targets' gradient with a difference, along one random direction."""
     names = case.varied(case.inputs())
     weights = _directions([tensor.data for tensor in run(targets)], seed)
     block, given = fluid.default_main_program().global_block(), []

@@ -1,12 +1,12 @@
 """LoD in an ONNX graph: each level is a vector of lengths, and the rest is derived from it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 
 from refluid.ir import need
+from refluid.ir.forking import cached_property
 from refluid.onnx.graph import Term, arange, concat, constant, full, ox, vector
 from refluid.values import Level
 
