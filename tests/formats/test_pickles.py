@@ -96,3 +96,13 @@ def test_any_damage_gives_a_dict_or_our_error(position, size, junk):
         assert isinstance(read(data), dict)
     except DamagedPickle as error:
         assert "a.pdparams" in str(error)
+
+
+def test_a_cut_anywhere_in_an_array_is_called_a_truncation():
+    file = io.BytesIO()
+    write_state(file, {"w": np.full(8, -1.5, "float32")})
+    data = file.getvalue()
+    start = data.index("\xbf".encode())
+    for end in range(start, start + 20):
+        with pytest.raises(pickle.UnpicklingError, match="truncated"):
+            read_state(io.BytesIO(data[:end]), "w.pdparams")

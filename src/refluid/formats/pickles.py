@@ -32,6 +32,8 @@ def read_state(file: IO[bytes], source: str) -> dict[Any, Any]:
             struct.error: "the pickle is truncated",
             KeyError: "it has an instruction that a pickle of arrays does not use",
         }.get(type(error), str(error)[:200])
+        if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
+            cause = "the pickle is truncated"  # within a character: arrays are stored as text
         raise DamagedPickle(explain(source, "a checkpoint", data[:HEAD_BYTES], cause)) from None
     return state
 

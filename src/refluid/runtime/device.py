@@ -118,7 +118,7 @@ class _DeviceScope:
         return _DeviceVariable(variable) if variable else None
 
     def read_all(self, names: Sequence[str]) -> list[Tensor | None]:
-        return [variable and variable.read() for variable in map(self.find_var, names)]
+        return [variable.read() if variable else None for variable in map(self.find_var, names)]
 
 
 def _selected(place: Place) -> Any:

@@ -80,7 +80,7 @@ class Scope:
 
     def _read(self, name: str) -> Tensor | None:
         try:
-            return (variable := self.find_var(name)) and variable.read()
+            return variable.read() if (variable := self.find_var(name)) else None
         except EnforceNotMet as error:
             raise EnforceNotMet(f"the variable {name!r}: {error}") from None
 

@@ -44,7 +44,8 @@ def _matrices(x: Array, y: Array, *others: Array) -> list[Array]:
 @tuned_kernel("fused_elemwise_activation", when=_y_repeats_by_rows)
 def _fused(self: fused_elemwise_activation, x: Array, y: Array) -> tuple[Array, Array | None]:
     keep = self.keeps and "intermediate_out" in self.wanted
-    out, inner = kernels.fused.forward(_formula(self), *_matrices(x, y), keep and self.unary_last)
+    left, right = _matrices(x, y)
+    out, inner = kernels.fused.forward(_formula(self), left, right, keep and self.unary_last)
     if not keep:
         return out.reshape(x.shape), None
     return out.reshape(x.shape), inner.reshape(x.shape) if self.unary_last else self.unary.run(y)
