@@ -72,7 +72,7 @@ def test_a_combined_file_must_hold_exactly_its_variables():
         (bytes(1000), "zero bytes"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>", "web page"),
-        (gzip.compress(b"model"), "gzip archive"),
+        (gzip.compress(b"model", mtime=0), "gzip archive"),
         (b"PK\x03\x04" + bytes(30), "zip archive"),
         (b"model".ljust(257, b"\0") + b"ustar", "tar archive"),
         (written(dense(np.ones(2), (Level([0, 5]),))), "covers 5 rows, but there are 2"),
