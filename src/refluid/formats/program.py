@@ -55,7 +55,7 @@ _ATTRIBUTES: dict[str, Callable[[Any], Any]] = {
     "scalar": paddle2.read_scalar,
     "scalars": lambda scalars: [*map(paddle2.read_scalar, scalars)],
 }
-_FIELDS = list(_ATTRIBUTES)
+ATTRIBUTE_FIELDS = list(_ATTRIBUTES)
 _MARKED = {
     Long: "l",
     Longs: "longs",
@@ -151,12 +151,12 @@ def _read_op(message: Any) -> OpDesc:
     )
     op = OpDesc(_text(message.type), inputs, outputs)
     for attr in message.attrs:
-        if not 0 <= attr.type < len(_FIELDS):
+        if not 0 <= attr.type < len(ATTRIBUTE_FIELDS):
             raise ValueError(
                 f"the attribute {_text(attr.name)!r} of {op.type!r} has the type {attr.type}, "
                 "which neither Fluid nor Paddle 2 knows; a later Paddle may have saved it"
             )
-        field = _FIELDS[attr.type]
+        field = ATTRIBUTE_FIELDS[attr.type]
         op.attrs[_text(attr.name)] = _ATTRIBUTES[field](getattr(attr, field))
     return op
 
@@ -248,7 +248,7 @@ def _attr_fields(op: OpDesc, name: str, value: Any) -> dict[str, Any]:
     items = [item.encode() if isinstance(item, str) else item for item in items]
     return {
         "name": name.encode(),
-        "type": _FIELDS.index(field),
+        "type": ATTRIBUTE_FIELDS.index(field),
         field: items if listed else items[0],
     }
 

@@ -5,22 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from refluid.fluid.framework.descs import attr_type
+from refluid.formats.program import ATTRIBUTE_FIELDS
 from refluid.ir import BlockDesc, OpDesc, VarDesc, VarType, dtype_code
-
-_VALUE_FIELDS = [
-    "i",
-    "f",
-    "s",
-    "ints",
-    "floats",
-    "strings",
-    "b",
-    "bools",
-    "block_idx",
-    "l",
-    "blocks_idx",
-    "longs",
-]
 
 
 def _field(name: str, value: Any) -> str:
@@ -59,7 +45,7 @@ def operator_text(op: OpDesc) -> str:
 def _attribute_text(name: str, value: Any) -> str:
     kind = attr_type(value)
     values = (
-        _field(_VALUE_FIELDS[kind], v) for v in (value if isinstance(value, list) else [value])
+        _field(ATTRIBUTE_FIELDS[kind], v) for v in (value if isinstance(value, list) else [value])
     )
     return _message("attrs", _field("name", name), f"type: {kind.name}\n", values)
 
