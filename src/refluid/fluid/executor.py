@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from refluid.fluid.dataset.running import FetchHandler, run_dataset
 from refluid.fluid.framework import Operator, Program, Variable, default_main_program
-from refluid.ir import EnforceNotMet, Role, VarType
+from refluid.ir import EnforceNotMet, Role
 from refluid.ops import Context
 from refluid.runtime.feeding import feed_value
 from refluid.runtime.placement import plan_kind
@@ -17,6 +18,7 @@ from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
 from refluid.values.results import as_result
 
 _scopes = [Scope()]
+_LISTS, _TARGETS = (list, tuple), (Variable, str, Operator)
 
 
 def global_scope() -> Scope:
@@ -76,22 +78,18 @@ class Executor:
                 raise TypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
             return program._run(self, feed, fetch_list, scope, return_numpy, return_merged)
 
-        if isinstance(feed, list | tuple) and len(feed) == 1:  # what a loader gives for one place
-            (feed,) = feed
-        if not isinstance(feed, Mapping | None):
-            raise TypeError(
-                f"feed must be a dict from names to values, not a {type(feed).__name__}"
-            )
-        targets = list(_flattened(fetch_list))
-        names = tuple(getattr(t, "name", t) for t in targets if not isinstance(t, Operator))
+        if type(feed) is not dict:
+            feed = _as_dict(feed)
+        targets = _flattened(fetch_list)
+        names = tuple([getattr(t, "name", t) for t in targets if not isinstance(t, Operator)])
         if use_prune:
-            program = _pruned(program, tuple(feed or ()), targets)
+            program = _pruned(program, tuple(feed), targets)
 
         declared = program.ir.blocks[0].vars
-        feeds = {name: feed_value(name, x, declared.get(name)) for name, x in (feed or {}).items()}
+        feeds = dict(zip(feed, map(feed_value, feed, feed.values(), map(declared.get, feed))))
         plan = plan_for(program.ir, tuple(feeds), names, plan_kind(self.place))
         fetched = plan.run(feeds, Context(scope, self.place))
-        return [_fetched(name, tensor, return_numpy) for name, tensor in zip(names, fetched)]
+        return [*map(_fetched, names, fetched, repeat(return_numpy))]
 
     def train_from_dataset(
         self,
@@ -112,16 +110,26 @@ class Executor:
     infer_from_dataset = train_from_dataset  # as in Fluid, only the program makes the difference
 
 
-def _flattened(fetch_list: Any) -> Iterator[Any]:
-    if isinstance(fetch_list, list | tuple):
-        for item in fetch_list:
+def _as_dict(feed: Any) -> dict[str, Any]:
+    if isinstance(feed, list | tuple) and len(feed) == 1:  # what a loader gives for one place
+        (feed,) = feed
+    if not isinstance(feed, Mapping | None):
+        raise TypeError(f"feed must be a dict from names to values, not a {type(feed).__name__}")
+    return dict(feed or {})
+
+
+def _flattened(fetch_list: Any) -> list[Any]:
+    targets = []
+    for item in fetch_list if isinstance(fetch_list, _LISTS) else [fetch_list]:
+        if isinstance(item, _TARGETS):
+            targets.append(item)
+        elif isinstance(item, _LISTS):
             # `minimize` gives its operators, then parameters and gradients that are not wanted.
             is_minimize = isinstance(item, tuple) and item and isinstance(item[0], list)
-            yield from _flattened(item[0] if is_minimize else item)
-    elif isinstance(fetch_list, str | Variable | Operator):
-        yield fetch_list
-    elif fetch_list is not None:
-        raise TypeError(f"fetch_list holds Variables or their names, not {fetch_list!r:.60}")
+            targets += _flattened(item[0] if is_minimize else item)
+        elif item is not None:
+            raise TypeError(f"fetch_list holds Variables or their names, not {item!r:.60}")
+    return targets
 
 
 def _pruned(program: Program, feeds: tuple[str, ...], targets: list[Any]) -> Program:
@@ -144,7 +152,7 @@ def _fetched(name: str, tensor: Tensor | None, as_array: bool) -> Any:
         )
     if not as_array:
         return hold(tensor)
-    if tensor.spec.kind == VarType.LOD_TENSOR and tensor.data is not None and not tensor.spec.lod:
+    if isinstance(tensor.data, np.ndarray) and not tensor.spec.lod:
         return as_result(tensor.data)
     return as_numpy(hold(tensor), name)
 

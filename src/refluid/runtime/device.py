@@ -110,6 +110,9 @@ class _DeviceScope:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
+    def note_updates(self, names: Sequence[str]) -> None:
+        self._scope.note_updates(names)
+
     def var(self, name: str) -> _DeviceVariable:
         return _DeviceVariable(self._scope.var(name))
 

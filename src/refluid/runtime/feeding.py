@@ -7,13 +7,14 @@ import numpy as np
 
 from refluid.ir import EnforceNotMet, VarDesc, VarType, to_dtype
 from refluid.ops import shapes_fit
-from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Tensor, dense
-
-_shapes_fit = lru_cache(256)(shapes_fit)
+from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Spec, Tensor, dense
 
 
 def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
     """An array, a list or a container as a Tensor that agrees with its variable."""
+    if var and type(value) is np.ndarray and value.flags.c_contiguous:
+        if spec := _spec_as_declared(value.shape, value.dtype, var.shape, var.dtype):
+            return tuple.__new__(Tensor, (value, spec, None))
     if not isinstance(name, str):
         raise TypeError(f"the keys of a feed are variables' names, not {type(name).__name__}s")
     try:
@@ -29,12 +30,20 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
                 f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        if not _shapes_fit(spec.shape, var.shape):
+        if not _spec_as_declared(spec.shape, spec.dtype, var.shape, var.dtype):
             raise ValueError(
                 f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
                 f"{list(var.shape)}; reshape it, or declare -1 where a size varies"
             )
     return tensor
+
+
+@lru_cache(256)
+def _spec_as_declared(
+    shape: tuple[int, ...], dtype: np.dtype, declared: tuple[int, ...], declared_dtype: np.dtype
+) -> Spec | None:
+    fit = shape and dtype == declared_dtype and shapes_fit(shape, declared)
+    return Spec(shape, declared_dtype) if fit else None
 
 
 def _as_tensor(value: Any, var: VarDesc | None) -> Tensor | None:

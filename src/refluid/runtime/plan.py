@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
+from operator import attrgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,9 +22,11 @@ from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, tensor_at
+from refluid.runtime.step import FIRST_PLACE, SPEC, UNSET, WIDTH, Step, tensor_at
 from refluid.runtime.updates import protect_from_updates
 from refluid.values import SparseRows, Spec, Tensor, TensorArray
+
+_shape_of = attrgetter("spec.shape")
 
 
 class Plan:
@@ -67,34 +70,27 @@ class Plan:
         if not all(given):
             given = [tensor or unwritten() for tensor, unwritten in zip(given, self._unwritten)]
         given += map(feeds.__getitem__, self._fed)
-        frame = self._routine.new_frame(context, given)
         try:
-            self._run_quietly(frame)
-        except BaseException:
-            self._forget_caches(context)
+            frame = self._routine.call(context, given, (*map(_shape_of, feeds.values()),))
+        except BaseException:  # a run that is cut short may have updated some tensors in place
+            scope.note_updates([name for name, *_ in self._stored])
             raise
 
-        inputs = frame[self._inputs]
+        inputs, updated = frame[self._inputs], []
         taken = {*map(id, inputs), *map(id, map(getattr, inputs, repeat("base"), repeat(None)))}
         for name, place, earlier in self._stored:
-            if frame[place] is not None and (tensor := tensor_at(frame, place)):
-                if frame[place] is not frame[earlier]:  # else it was updated in place
-                    tensor = _exclusive(tensor, taken)
-                (scope.find_var(name) or scope.var(name)).write(tensor)
-        return [
-            (tensor := tensor_at(frame, place)) and _exclusive(tensor, taken)
-            for place in self._fetched
-        ]
-
-    @np.errstate(all="ignore")
-    def _run_quietly(self, frame: Frame) -> None:
-        self._routine.run(frame)
-
-    def _forget_caches(self, context: Context) -> None:
-        """A run that was cut short may have updated some tensors in place."""
-        for name, *_ in self._stored:
-            if (variable := context.scope.find_var(name)) and (tensor := variable.read()):
-                variable.write(tensor)
+            if frame[place] is None:
+                continue
+            if frame[place] is frame[earlier] and frame[place + SPEC] == frame[earlier + SPEC]:
+                updated.append(name)
+            elif tensor := tensor_at(frame, place):
+                (scope.find_var(name) or scope.var(name)).write(_exclusive(tensor, taken))
+        if updated:
+            scope.note_updates(updated)
+        fetched = []
+        for place in self._fetched:
+            fetched.append((tensor := tensor_at(frame, place)) and _exclusive(tensor, taken))
+        return fetched
 
 
 def _check_names(

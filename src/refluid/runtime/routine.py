@@ -1,8 +1,10 @@
 """A graph bound to a frame: a flat list of steps, each freeing what it was last to read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from refluid.autodiff.dataflow import Symbol
 from refluid.ir import EnforceNotMet
@@ -11,7 +13,11 @@ from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
 from refluid.runtime import profiling
 from refluid.runtime.graph import Graph, Node
-from refluid.runtime.step import FIRST_PLACE, SPEC, WIDTH, Frame, Step, new_frame
+from refluid.runtime.replay import Replay
+from refluid.runtime.step import FIRST_PLACE, SPEC, UNSET, WIDTH, Frame, Step, new_frame, recur
+
+_CALLS_KEPT = 1 << 14  # in all of a routine's replays, roughly
+_NO_REPLAY = None, None
 
 
 class Routine:
@@ -40,27 +46,65 @@ class Routine:
             steps.append(kind(op, inputs, outputs, optimize, [self._places[s] for s in dying]))
         self._nodes = dict(zip(reversed(steps), graph.nodes))
         self._steps = [step.run for step in self._nodes]
+        self._replays: dict[Hashable, tuple[list[Any], Replay | None]] = {}
+        self._replays_kept = _CALLS_KEPT // (len(steps) + 32) + 1 if optimize else 0
 
-    def new_frame(self, context: Context, given: Iterable[Sequence[Any]] = ()) -> Frame:
-        """A frame, with tensors for the leading parameters."""
-        frame = new_frame(FIRST_PLACE, context)
-        frame += chain.from_iterable(given)
-        frame += [None] * (self._size - len(frame))
-        return frame
+    def new_frame(self, context: Context) -> Frame:
+        return new_frame(self._size, context)
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: Frame, start: int = 0) -> None:
         try:
             if profiling.observers:
-                for step in self._steps:
+                for step in self._steps[start:]:
                     profiling.observe(step, frame)
             else:
-                for step in self._steps:
+                for step in self._steps[start:]:
                     step(frame)
         except Exception as error:
-            node = self._nodes[step.__self__]  # type: ignore[attr-defined]
-            if not is_to_be_explained(error, node.op):
-                raise
-            raise self._explained(error, node, frame) from None
+            self._raise(error, step.__self__, frame)  # type: ignore[attr-defined]
+
+    @np.errstate(all="ignore")
+    def call(self, context: Context, given: Iterable[Sequence[Any]], key: Hashable) -> Frame:
+        """Run on a tensor for each parameter. `key` tells apart the specs that are likely to vary.
+
+        Specs that come for the second time are recorded, and after that the run is a replay.
+        """
+        frame = [*UNSET, context, *chain.from_iterable(given)]
+        inputs, specs = len(frame), frame[FIRST_PLACE + SPEC :: WIDTH]
+        known, replay = self._replays.get(key, _NO_REPLAY)
+        if known != specs or profiling.observers:
+            if self._replays_kept and recur(specs):
+                if len(self._replays) >= self._replays_kept:
+                    self._replays.clear()
+                self._replays[key] = specs, None
+            frame += [None] * (self._size - inputs)
+            self.run(frame)
+            return frame
+
+        try:
+            if replay is None:
+                frame += [None] * (self._size - inputs)
+                replay = Replay(inputs, frame)
+                for step in self._nodes:
+                    replay.record(step, frame)
+                self._replays[key] = specs, replay
+                return frame
+            frame += replay.rest
+            for kernel, read_arguments, target, frees, step in replay.calls:  # noqa: B007
+                frame[target] = kernel(*read_arguments(frame))
+                for place in frees:
+                    frame[place] = None
+        except Exception as error:
+            self._raise(error, step, frame)
+        if len(replay.calls) < len(self._steps):
+            self.run(frame, len(replay.calls))
+        return frame
+
+    def _raise(self, error: Exception, step: Step, frame: Frame) -> NoReturn:
+        node = self._nodes[step]
+        if not is_to_be_explained(error, node.op):
+            raise error
+        raise self._explained(error, node, frame) from None
 
     def _explained(self, error: Exception, node: Node, frame: Frame) -> EnforceNotMet:
         inputs = [

@@ -4,7 +4,7 @@ A frame is a flat list. A value at place p has its data at p, its spec at p + 1 
 p + 2, so its buffer can be freed while its spec stays.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
 from operator import call, itemgetter
@@ -17,7 +17,7 @@ from refluid.ops import Context, Op
 from refluid.ops.definition import Argument, arguments
 from refluid.ops.inference import check_inputs
 from refluid.ops.tuning import Tuned, tuned_for
-from refluid.values import Tensor, dense
+from refluid.values import Spec, Tensor, dense
 
 Frame = list[Any]
 Places = dict[str, list[int]]
@@ -40,6 +40,14 @@ def tensor_at(frame: Frame, place: int) -> Tensor | None:
     return _new_tensor(frame[place : place + WIDTH]) if frame[place + SPEC] else None
 
 
+def recur(specs: Iterable[Spec | None]) -> bool:
+    """Dense shapes and lone sequences come again, unlike batches, so their bindings are kept."""
+    for spec in specs:
+        if spec and spec.lod and (spec.lod[-1].count > 1 or spec.shape[:1] > _LONGEST_KEPT):
+            return False
+    return True
+
+
 class _Typed(NamedTuple):
     """What follows from the inputs' dtypes and kinds, which seldom change."""
 
@@ -58,7 +66,8 @@ class Step:
         self.optimize, self.frees = optimize, frees
         self._read_specs = _gather([place + SPEC for places in inputs.values() for place in places])
         self._read_key = self._read_specs
-        if any(op.inputs[slot].attribute for slot in inputs if inputs[slot]):
+        self.reads_attributes = any(op.inputs[slot].attribute for slot in inputs if inputs[slot])
+        if self.reads_attributes:
             self._read_key = lambda frame: (self._read_specs(frame), self._given_attributes(frame))
         # Each output's places, unless it has just one.
         self._targets: list[Any] = [
@@ -69,7 +78,8 @@ class Step:
         self._bound: tuple[Any, ...] = (None,)
         self._earlier: dict[Any, tuple[Any, ...]] = {}
 
-    def run(self, frame: Frame) -> None:
+    def run(self, frame: Frame) -> Any:
+        """Fill in the outputs. Returns what the kernel did."""
         key, bound = self._read_key(frame), self._bound
         if key != bound[0]:
             bound = self._bound = self._rebind(key, frame)
@@ -87,17 +97,20 @@ class Step:
                     _store(value, place, frame)
         for place in self.frees:
             frame[place] = None
+        return returned
+
+    def binding(self, frame: Frame) -> tuple[Any, ...]:
+        """What `run` would unpack for this frame."""
+        return self._rebind(self._read_key(frame), frame)
 
     def _rebind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
-        """Dense shapes and lone sequences recur, unlike batches, so their bindings are kept."""
-        if self._read_key is not self._read_specs:
+        if self.reads_attributes:
             return self._bind(key, frame)
         # Most specs come from the bindings of earlier steps, so they are the very same objects.
         if bound := self._earlier.get(identities := tuple(map(id, key))):
             return bound
-        for spec in key:
-            if spec and spec.lod and (spec.lod[-1].count > 1 or spec.shape[:1] > _LONGEST_KEPT):
-                return self._bind(key, frame)
+        if not recur(key):
+            return self._bind(key, frame)
         if (bound := self._earlier.get(tuple(key))) is None:
             if len(self._earlier) >= 2 * _BINDINGS_KEPT:
                 self._earlier.clear()
@@ -107,7 +120,7 @@ class Step:
     def _bind(self, key: Any, frame: Frame) -> tuple[Any, ...]:
         """Find the outputs' specs and choose a kernel."""
         op, given, typed = self.op, key, self._typed
-        if self._read_key is not self._read_specs:
+        if self.reads_attributes:
             op, given = op.but(**key[1]), key[0]
         types = [spec and spec[1::2] for spec in given]
         if types != typed.key:

@@ -38,6 +38,13 @@ class LoDTensor:
         self._array, self._lod = tensor.data, tensor.spec.lod
         self._checked = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
 
+    def note_update(self) -> None:
+        """The array was overwritten in place, so what kernels derived from it is stale."""
+        if (tensor := self._checked) and tensor.data is self._array:
+            self._checked = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
+        else:  # on a GPU, of which `read` had made a copy
+            self._checked = None
+
     def read_moved(self, to_gpu: Callable[[Array], Array]) -> Tensor | None:
         """Move the array to a GPU for good. From then on, `read` gives a copy on the host."""
         if (before := self._array) is None:

@@ -84,6 +84,13 @@ class Scope:
         except EnforceNotMet as error:
             raise EnforceNotMet(f"the variable {name!r}: {error}") from None
 
+    def note_updates(self, names: Iterable[str]) -> None:
+        """Forget what kernels derived from tensors that may have been overwritten in place."""
+        for name in names:
+            variable = self._vars.get(name) or self.find_var(name)
+            if variable and isinstance(variable.holder, LoDTensor):
+                variable.holder.note_update()
+
     def new_scope(self) -> "Scope":
         """A child scope."""
         child = Scope()

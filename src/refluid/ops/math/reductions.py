@@ -117,9 +117,8 @@ class mean(Op):
         return np.add.reduce(x.reshape(-1), keepdims=True) / x.size
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
-        return (
-            (d_out / math.prod(x_spec.shape)).repeat(math.prod(x_spec.shape)).reshape(x_spec.shape)
-        )
+        count = math.prod(x_spec.shape)
+        return (d_out / count).repeat(count).reshape(x_spec.shape)
 
 
 class Extreme(Reduction):

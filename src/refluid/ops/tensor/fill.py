@@ -36,7 +36,8 @@ class BatchSizeLike(Source):
 
 def whole_shape(spec: Spec) -> tuple[int, ...]:
     """The shape of a tensor that is about to be made."""
-    need(size(spec.shape) >= 0, f"the shape {list(spec.shape)} has a negative size")
+    if min(spec.shape, default=0) < 0:
+        need(False, f"the shape {list(spec.shape)} has a negative size")
     return spec.shape
 
 
@@ -51,7 +52,9 @@ class fill_constant(Source):
         if value is None:
             exact = int if self.str_value.lstrip("-").isdigit() else float
             value = exact(self.str_value) if self.str_value else self.value
-        return np.full(whole_shape(spec), np.asarray(value).astype(self.dtype))
+        out = np.empty(whole_shape(spec), self.dtype)
+        out[...] = np.asarray(value)
+        return out
 
     def run(self, value_tensor: Array | None, out_spec: Spec) -> Array:
         return self.filled(out_spec, value_tensor)

@@ -9,6 +9,7 @@ from refluid.ops.tuned import (
     optimizers,
     recurrences,
     sequences,
+    small,
     tagging,
 )
 
@@ -21,5 +22,6 @@ __all__ = [
     "optimizers",
     "recurrences",
     "sequences",
+    "small",
     "tagging",
 ]
