@@ -83,7 +83,7 @@ class Differentiator:
                 [found[parameter] for parameter in scanned],
                 [found[parameter] for parameter in captured],
             )
-        _pass_forward_values(node, body, outer, back, inputs)
+        _pass_forward_values(node, body, outer, back, inputs, self.final)
 
         inputs["Steps"] = node.outputs["Count"]
         backward = op.but(body=back, reverse=not op.reverse)
@@ -95,18 +95,21 @@ class Differentiator:
 
 
 def _pass_forward_values(
-    node: Node, body: Body, outer: dict[Symbol, Symbol], back: Body, inputs: Slots
+    node: Node, body: Body, outer: dict[Symbol, Symbol], back: Body, inputs: Slots, final: bool
 ) -> None:
     """Give the backward body what it reads of the forward one, which lists what it must."""
     own, captured, scanned = set(back.parameters), set(body.captured), set(body.scanned)
     next_carried, listed, summed = body.results
+    data_read = {*back.graph.results, *(s for each in back.graph.nodes for s in each.reads_data)}
     for symbol in back.graph.parameters:
         if symbol in captured:
             back.captured.append(symbol)
             inputs["Captured"].append(outer[symbol])
         elif symbol not in own:
             if symbol not in scanned:
-                listed.append(symbol)
+                with tracing(body.graph):
+                    is_spec = final and symbol not in data_read
+                    listed.append(apply("hollow", X=symbol) if is_spec else symbol)
                 node.outputs["Listed"].append(Symbol())
             back.scanned.append(symbol)
             inputs["Scanned"].append(

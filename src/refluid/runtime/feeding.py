@@ -12,9 +12,9 @@ from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Spec, Tensor
 
 def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
     """An array, a list or a container as a Tensor that agrees with its variable."""
-    if var and type(value) is np.ndarray and value.flags.c_contiguous:
-        if spec := _spec_as_declared(value.shape, value.dtype, var.shape, var.dtype):
-            return tuple.__new__(Tensor, (value, spec, None))
+    is_plain = type(value) is np.ndarray and value.flags.c_contiguous
+    if var and is_plain and (spec := _as_declared(value.shape, value.dtype, var.shape, var.dtype)):
+        return tuple.__new__(Tensor, (value, spec, None))
     if not isinstance(name, str):
         raise TypeError(f"the keys of a feed are variables' names, not {type(name).__name__}s")
     try:
@@ -30,7 +30,7 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
                 f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        if not _spec_as_declared(spec.shape, spec.dtype, var.shape, var.dtype):
+        if not _as_declared(spec.shape, spec.dtype, var.shape, var.dtype):
             raise ValueError(
                 f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
                 f"{list(var.shape)}; reshape it, or declare -1 where a size varies"
@@ -39,7 +39,7 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
 
 
 @lru_cache(256)
-def _spec_as_declared(
+def _as_declared(
     shape: tuple[int, ...], dtype: np.dtype, declared: tuple[int, ...], declared_dtype: np.dtype
 ) -> Spec | None:
     fit = shape and dtype == declared_dtype and shapes_fit(shape, declared)

@@ -18,11 +18,12 @@ _GRU_FIXED = {"Weight", "Bias"}
 def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None:
     """Trace, ahead of a loop, its invariant nodes and the products of its scanned inputs.
 
-    `wholes` has the tensor that each scanned array was split from. This comes before
+    `wholes` has the tensor that a scanned array was split from. This comes before
     differentiation, so the gradients of what is lifted are outside the loop too.
     """
     outer = dict(zip(body.captured, inputs["Captured"]))
-    whole = {step: wholes[array] for step, array in zip(body.scanned, inputs["Scanned"])}
+    arrays = zip(body.scanned, inputs["Scanned"])
+    whole = {step: wholes[array] for step, array in arrays if array in wholes}
     nodes, body.graph.nodes = body.graph.nodes, []
     for node in nodes:
         x, y = (next(iter(node.inputs.get(slot, ())), None) for slot in "XY")
@@ -113,7 +114,7 @@ class _SumLifter:
                 rows = self._rows(given["X"], fixed["Like"], 0, 1)
                 return apply("sum_like", X=rows, Like=fixed["Like"])
             case "shrink_rnn_memory", _ if op.backward_for and "X" in fixed:
-                return apply("sum_prefixes", X=self._array(given["Out@GRAD"]), Like=fixed["X"])
+                return apply("pad_rows", X=self._summed(given["Out@GRAD"]), Like=fixed["X"])
             case "gru_unit", "Weight@GRAD" | "Bias@GRAD" if (
                 given.keys() & _GRU_FIXED <= fixed.keys()
             ):

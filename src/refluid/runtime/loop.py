@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from refluid.autodiff.dataflow import Symbol
-from refluid.ir import EnforceNotMet
+from refluid.ir import EnforceNotMet, VarType
 from refluid.ops import Context, Op, anything, arrays, ints, many, maybe_unset, optional
+from refluid.ops.control.scans import padded
 from refluid.ops.gradients import ABSENT, add_gradients
 from refluid.runtime.graph import Graph
 from refluid.runtime.routine import Routine
@@ -154,7 +155,13 @@ def _holds(condition: Array | None) -> bool:
 
 
 def _accumulate(terms: list[Tensor], term: Tensor) -> None:
-    """Dense terms are added as they come; sparse ones are joined once, at the end."""
+    """Dense terms are added as they come; sparse ones are joined once, at the end.
+
+    A term with fewer rows than another stands for the leading ones.
+    """
+    if terms and term.spec.kind == terms[0].spec.kind == VarType.LOD_TENSOR:
+        short, long = sorted((terms.pop(0), term), key=lambda each: len(each.data))
+        term = Tensor(long.data + padded(short.data, len(long.data)), long.spec)
     terms.append(term)
     if len(terms) > 1 and term.data is not None and not isinstance(term.data, SparseRows):
         terms[:] = [add_gradients(terms)]

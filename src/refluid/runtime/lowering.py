@@ -6,6 +6,7 @@ from refluid.autodiff.dataflow import Dataflow, Symbol, Use, flatten, primal_nam
 from refluid.ir import EnforceNotMet, Role, VarType
 from refluid.ops import apply
 from refluid.ops.tracing import Slots, tracing
+from refluid.runtime.counting import count_steps
 from refluid.runtime.differentiate import Differentiator
 from refluid.runtime.graph import Graph, Node
 from refluid.runtime.lifting import lift_before
@@ -116,12 +117,19 @@ class _Lowering:
                 inputs["Captured"].append(outer.get(symbol.name) or _fresh(symbol))
 
         is_branch = desc.type == "conditional_block"
+        collected = []
+        if self.optimize and desc.type == "while":
+            collected = count_steps(body, inputs, finals, self.graph)
         if self.optimize and not is_branch:
             lift_before(body, inputs, dict(zip(inputs["Scanned"], whole)))
         op = loop({"reverse": desc.attrs.get("reverse"), "is_branch": is_branch}).but(body=body)
         listed = self.graph.trace(op, inputs, {"Final": finals}, None)["Listed"]
         for steps, output in zip(listed, stacked):
             apply("join_steps", X=steps, out=output, **_empty_steps(output))
+        for steps, (before, after, first) in zip(listed, collected):
+            apply(
+                "with_entries", X=steps, Array=before, Steps=inputs["Steps"], first=first, out=after
+            )
 
 
 def _fresh(local: Symbol) -> Symbol:

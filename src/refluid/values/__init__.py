@@ -6,7 +6,7 @@ from refluid.values.place import CPUPlace, CUDAPinnedPlace, CUDAPlace, Place
 from refluid.values.scope import Scope, ScopeVariable
 from refluid.values.sparse_rows import SparseRows
 from refluid.values.tensor import Array, Spec, Tensor, dense
-from refluid.values.tensor_array import TensorArray
+from refluid.values.tensor_array import PackedArray, TensorArray
 
 __all__ = [
     "UNKNOWN",
@@ -18,6 +18,7 @@ __all__ = [
     "LoD",
     "LoDTensor",
     "LoDTensorArray",
+    "PackedArray",
     "Place",
     "Scope",
     "ScopeVariable",

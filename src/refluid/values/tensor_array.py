@@ -1,12 +1,14 @@
 """A list of tensors that can be written in constant time without changing its earlier states."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from refluid.ir import VarType
-from refluid.values.tensor import Spec, Tensor
+from refluid.values.lod import Level
+from refluid.values.tensor import Array, Spec, Tensor, dense
 
 _SPEC = Spec((), np.dtype("float32"), (), VarType.LOD_TENSOR_ARRAY)
 
@@ -60,3 +62,51 @@ class TensorArray:
         self._difference, heir._difference = (index, self._items.pop(index, None), heir), None
         if tensor is not None:
             self._items[index] = tensor
+
+
+class PackedArray(TensorArray):
+    """An array whose entries are rows of one tensor. They are cut out only if someone asks.
+
+    Entry t has `rows.lengths[t]` rows. They follow those of the entry before, unless `nested`:
+    then every entry starts at the first row. With a LoD, entry t has the leading
+    `sequences.lengths[t]` sequences of entry 0, whose spec is `first`. Without `data` there are
+    only specs.
+    """
+
+    __slots__ = ("_is_cut", "data", "first", "nested", "rows", "sequences")
+
+    def __init__(
+        self,
+        data: Array | None,
+        rows: Level,
+        first: Spec | None = None,
+        sequences: Level | None = None,
+        nested: bool = False,
+    ) -> None:
+        super().__init__()
+        self.data, self.rows, self.sequences, self.nested = data, rows, sequences, nested
+        self.length, self._is_cut = rows.count, False
+        self.first = first or dense(data[: rows.offsets[1]]).spec  # type: ignore[index]
+
+    def any_array(self) -> Any:
+        return self.data
+
+    @property
+    def whole(self) -> Array | None:
+        """The rows of one entry after another, if they lie so in memory and have no LoD."""
+        return None if self.nested or self.sequences else self.data
+
+    def entries(self) -> dict[int, Tensor]:
+        if not self._is_cut:
+            self._items, self._is_cut = dict(enumerate(self._cut())), True
+        return super().entries()
+
+    def _cut(self) -> Iterator[Tensor]:
+        data, first, spec, lod = self.data, self.first, self.first, self.first.lod
+        for step, (start, end) in enumerate(pairwise(self.rows.offsets.tolist())):
+            if self.sequences and (count := self.sequences.lengths[step]) != lod[0].count:
+                lod = (Level(first.lod[0].offsets[: count + 1]),)
+            if spec.shape[0] != end - start or spec.lod is not lod:
+                spec = first.but([end - start, *first.shape[1:]], lod=lod)
+            span = slice(end - start) if self.nested else slice(start, end)
+            yield Tensor(None if data is None else data[span], spec)

@@ -20,7 +20,7 @@ from refluid.ops import (
     tensors,
 )
 from refluid.ops.gradients import ABSENT
-from refluid.values import UNKNOWN, Array, Spec, Tensor, TensorArray, dense
+from refluid.values import UNKNOWN, Array, Level, PackedArray, Spec, Tensor, TensorArray, dense
 
 COUNT = Spec((1,), np.dtype("int64"))
 
@@ -200,7 +200,8 @@ class split_steps(Op):
 
     def run(self, x: Array, out_spec: Spec) -> Tensor:
         spec = out_spec.but()
-        return TensorArray(Tensor(step, spec) for step in x.reshape(len(x), *spec.shape)).tensor()
+        rows = Level(np.arange(len(x) + 1) * spec.shape[0])
+        return PackedArray(x.reshape(rows.total, *spec.shape[1:]), rows, spec).tensor()
 
     def grad(self, x_spec: Value, d_out: Value) -> Value:
         return apply("join_steps", X=d_out, Like=x_spec)
@@ -213,6 +214,7 @@ class join_steps(Op):
     """
 
     inputs = {"X": arrays, "Like": optional(constant(tensors))}
+    views = True
     shape: list[int] = []
     dtype: np.dtype = np.dtype("float32")
 
@@ -220,6 +222,10 @@ class join_steps(Op):
         return like or Spec((-1,), self.dtype)
 
     def run(self, x: TensorArray, like_spec: Spec | None) -> Array:
+        if isinstance(x, PackedArray) and (rows := x.whole) is not None:
+            shape = like_spec.shape if like_spec else (x.length, *x.first.shape)
+            if shape[0] == x.length > 0 and (x.rows.lengths == x.first.shape[0]).all():
+                return rows.reshape(shape)
         if like_spec:
             shape = like_spec.shape[0], size(like_spec.shape[1:])
             out = np.zeros(shape, like_spec.dtype, like=x.any_array())
@@ -238,6 +244,7 @@ class join_rows(Op):
     """All of an array's entries as rows, each shaped like the axes `start:end` of Like."""
 
     inputs = {"X": constant(arrays), "Like": constant(tensors)}
+    views = True
     start: int
     end: int
 
@@ -247,4 +254,6 @@ class join_rows(Op):
     def run(self, x: TensorArray, out_spec: Spec) -> Array:
         if not x.length:
             return np.zeros([0, *out_spec.shape[1:]], out_spec.dtype)
+        if isinstance(x, PackedArray) and x.data is not None and not x.nested:
+            return x.data.reshape(out_spec.shape)
         return np.concatenate([entry.data for entry in filled(x)]).reshape(out_spec.shape)

@@ -8,7 +8,8 @@ from refluid.ir import VarType
 from refluid.ir.forking import cached_property
 from refluid.ops import Op, Slot, arrays, constant, ints, need, tensors
 from refluid.ops.control.arrays import COUNT, array_of, filled, position
-from refluid.values import UNKNOWN, Array, Level, LoD, Spec, Tensor, TensorArray, dense
+from refluid.ops.control.scans import padded
+from refluid.values import UNKNOWN, Array, Level, LoD, PackedArray, Spec, Tensor, TensorArray, dense
 from refluid.values.lod import Indices, concatenate_lods, select_items
 
 _TABLE = Spec((), np.dtype("int64"), (), VarType.LOD_RANK_TABLE)
@@ -37,19 +38,38 @@ class RankTable:
         return np.argsort(self.level.by_length)[self.level.owners]
 
     @cached_property
-    def items(self) -> list[Indices]:
-        """The items of each step."""
-        order = np.argsort(self.steps.starts[self.level.positions] + self.ranks)
-        return np.split(order, self.steps.offsets[1:-1])
+    def places(self) -> Indices:
+        """For each item, where it comes when the steps follow one another."""
+        return self.steps.starts[self.level.positions] + self.ranks
 
-    def split(self, spec: Spec) -> list[tuple[Indices, LoD]]:
-        """The rows and the LoD of each step of a tensor."""
+    @cached_property
+    def order(self) -> Indices:
+        """The items, step after step."""
+        return np.argsort(self.places)
+
+    def inner(self, spec: Spec) -> LoD:
+        """The LoD within a tensor's items. With none, an item is a row."""
         depth = len(self.lod)
         need(
             spec.lod[depth - 1 : depth] == (self.level,),
             f"the sequences must have the LoD {self.level}, as the first step input has",
         )
-        return [select_items(spec.lod[depth:], items) for items in self.items]
+        return spec.lod[depth:]
+
+    def split(self, spec: Spec) -> list[tuple[Indices, LoD]]:
+        """The rows and the LoD of each step of a tensor."""
+        lod = self.inner(spec)
+        return [select_items(lod, items) for items in np.split(self.order, self.steps.ends[:-1])]
+
+    def packed(self, rows: Array) -> Tensor:
+        """The steps of a tensor whose items are rows."""
+        return PackedArray(rows.take(self.order, 0), self.steps).tensor()
+
+    def unpacked(self, array: TensorArray) -> Array | None:
+        """The inverse of `packed`, or None for an array of another kind."""
+        if not isinstance(array, PackedArray) or array.rows != self.steps:
+            return None
+        return None if array.whole is None else array.whole.take(self.places, 0)
 
     def prefix(self, spec: Spec, step: int) -> tuple[int, LoD]:
         """The number of rows and the LoD of what is alive at a step, in a tensor in rank order."""
@@ -103,10 +123,14 @@ class lod_tensor_to_array(Op):
         return array_of(_any_rows(x, max(len(x.lod) - 1, 0)))
 
     def run(self, x: Array, x_spec: Spec, rank_table: RankTable) -> Tensor:
+        if not rank_table.inner(x_spec):
+            return rank_table.packed(x)
         steps = rank_table.split(x_spec)
         return TensorArray(dense(x.take(rows, 0), lod) for rows, lod in steps).tensor()
 
     def backward(self, x_spec: Spec, rank_table: RankTable, d_out: TensorArray) -> Array:
+        if not rank_table.inner(x_spec) and (d_x := rank_table.unpacked(d_out)) is not None:
+            return d_x
         d_x = np.zeros(x_spec.shape, x_spec.dtype, like=d_out.any_array())
         steps = rank_table.split(x_spec)
         for index, entry in d_out.entries().items():
@@ -123,6 +147,8 @@ class array_to_lod_tensor(Op):
         return _any_rows(x, len(x.lod) + 1)
 
     def run(self, x: TensorArray, x_spec: Spec, rank_table: RankTable) -> Tensor:
+        if rank_table.level.longest and (joined := rank_table.unpacked(x)) is not None:
+            return dense(joined, rank_table.lod)
         level, steps = rank_table.level, filled(x)[: rank_table.level.longest]
         if not level.longest:
             empty = np.zeros([0, *(max(size, 0) for size in x_spec.shape[1:])], x_spec.dtype)
@@ -140,11 +166,13 @@ class array_to_lod_tensor(Op):
     def backward(
         self, x: TensorArray, rank_table: RankTable, out_spec: Spec, d_out: Array
     ) -> Tensor:
+        if isinstance(x, PackedArray) and x.rows == rank_table.steps and not x.sequences:
+            return rank_table.packed(d_out)
         gradients = []
         for step, (rows, _) in zip(
             filled(x)[: rank_table.level.longest], rank_table.split(out_spec)
         ):
-            gradients.append(Tensor(_padded(d_out.take(rows, 0), step.spec), step.spec))
+            gradients.append(Tensor(padded(d_out.take(rows, 0), len(step.data)), step.spec))
         return TensorArray(gradients).tensor()
 
 
@@ -163,15 +191,7 @@ class shrink_rnn_memory(Op):
         return dense(x[:rows], lod)
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
-        return _padded(d_out, x_spec)
-
-
-def _padded(rows: Array, spec: Spec) -> Array:
-    if len(rows) == spec.shape[0]:
-        return rows
-    padded = np.empty_like(rows, shape=spec.shape)
-    padded[: len(rows)], padded[len(rows) :] = rows, 0
-    return padded
+        return padded(d_out, x_spec.shape[0])
 
 
 class reorder_lod_tensor_by_rank(Op):
@@ -196,18 +216,3 @@ class reorder_lod_tensor_by_rank(Op):
         d_x = np.empty_like(d_out)
         d_x[self.order(x_spec, rank_table)[0]] = d_out
         return d_x
-
-
-class sum_prefixes(Op):
-    """The sum of an array's entries, each of which stands for the leading rows of Like."""
-
-    inputs = {"X": constant(arrays), "Like": constant(tensors)}
-
-    def infer(self, like: Spec) -> Spec:
-        return like
-
-    def run(self, x: TensorArray, like_spec: Spec) -> Array:
-        total = np.zeros(like_spec.shape, like_spec.dtype, like=x.any_array())
-        for rows, _, _ in x.entries().values():
-            total[: len(rows)] += rows
-        return total
