@@ -36,13 +36,23 @@ def test_any_size_and_layout_writes_only_its_own_columns(m, k, n, left, right, p
     assert (wider == 7).all()
 
 
-@pytest.mark.parametrize("shape", [(1, 700, 513), (50, 1000, 300), (300, 3, 2100), (513, 330, 9)])
+@pytest.mark.parametrize(
+    "shape", [(1, 700, 513), (50, 1100, 300), (300, 3, 2100), (513, 330, 9), (99, 1100, 1)]
+)
 @pytest.mark.parametrize("layout", ["rows", "transposed"])
 def test_many_blocks(shape, layout, randn, threads):
     m, k, n = shape
     x, y, bias = LAYOUTS[layout](randn(m, k)), LAYOUTS[layout](randn(k, n)), randn(n)
     np.testing.assert_allclose(matmul(x, y), x @ y, atol=1e-3)
     np.testing.assert_allclose(matmul(x, pack(y), bias, "relu"), (x @ y + bias).clip(0), atol=1e-3)
+
+
+@pytest.mark.parametrize("width", [1, 49, 300])
+def test_a_row_has_the_same_bits_in_any_batch(width, randn):
+    x, y = randn(100, 600), pack(randn(600, width))
+    whole = matmul(x, y)
+    for rows in (1, 5, 23):
+        np.testing.assert_array_equal(matmul(x[:rows], y), whole[:rows])
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

@@ -2,6 +2,7 @@
 
 The right operand is cut into blocks that stay in the second-level cache while strips of the
 left one pass over them. Weights are packed once, as `Packed`; any other matrix, block by block.
+With packed weights, a row's result has the same bits whichever other rows it is computed with.
 """
 
 from functools import partial
@@ -12,6 +13,7 @@ import numpy as np
 from refluid.kernels import pool
 from refluid.kernels.activations import CODES, IDENTITY, activated
 from refluid.kernels.jit import (
+    REGISTER_LANES,
     Cube,
     Matrix,
     OutCube,
@@ -21,12 +23,14 @@ from refluid.kernels.jit import (
     inlined,
     kernel,
 )
-from refluid.kernels.simd import LANES, keep_alive, load, splat, store, transpose, vectors
-from refluid.kernels.tile import ROWS, address_of, strip, window
+from refluid.kernels.simd import LANES, keep_alive, load, splat, store, total, vectors
+from refluid.kernels.tile import ROWS, TURN, Window, address_of, number_at, strip, transpose, window
 
-_DEPTH = 256  # of a block, at most: a strip of the left operand stays in the first-level cache
+_DEPTH = 512  # of a block, at most: a strip of the left operand stays in the first-level cache
 CACHED = 72 * 1024 // LANES  # vectors in a block, at most
 _WIDTH = 1024 // LANES  # panels in a block, at most
+_FEW = 12 * ROWS  # on fewer rows, waiting for the weights takes a good part of the time
+_NARROW = LANES // 5  # columns, up to which dot products beat a panel that is mostly padding
 
 ABSENT = np.empty((0, 0), np.float32)  # to compiled code, a matrix that is not given has no rows
 _NO_PANELS = np.empty((0, 0, LANES), np.float32)
@@ -44,7 +48,7 @@ def pack(matrix: Matrix, panels: OutCube | None = None) -> Packed:
     depth, width = matrix.shape
     shape = -(-width // LANES), depth, LANES
     panels = pool.aligned(*shape) if panels is None else panels.reshape(shape)
-    _pack(_lined(matrix), len(panels), panels.reshape(-1, LANES))
+    _pack(_lined(matrix), panels.reshape(-1, LANES))
     return Packed(panels, (depth, width))
 
 
@@ -58,11 +62,11 @@ def matmul(
     """activation(x @ y + bias), on the pool. `out` may be some columns of a wider array."""
     (height, depth), width = x.shape, y.shape[1]
     out = np.empty((height, width), np.float32) if out is None else out
-    threads = pool.shares(work := height * depth * width)
-    count = threads * (work // (threads * pool.LONGEST) + 1)
-    if count == 1 or out.shape != (height, width):
+    if (work := height * depth * width) < pool.GRAIN or out.shape != (height, width):
         multiply(x, y, bias, activation, out)
         return out
+    threads = pool.shares(work)
+    count = threads * (work // (threads * pool.LONGEST) + 1)
     if height > width:
         shares = [(x[s], y, bias, out[s]) for s in pool.spans(height, count, ROWS)]
     else:
@@ -78,15 +82,16 @@ def multiply(
     x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix
 ) -> None:
     """`matmul` on this thread alone."""
-    shift = ABSENT if bias is None else rows_of(bias.reshape(1, y.shape[1]))
+    shift = ABSENT if bias is None else bias.ravel()[None]
+    x = x if 4 in x.strides else x.copy()
     if out.shape[1] != y.shape[1]:
         raise ValueError("the shapes do not fit")
     if isinstance(y, Packed):
-        product(rows_of(x), ABSENT, y.panels, shift, CODES[activation], out)
-    elif bias is None and not activation and (x.strides[1] != 4 or len(x) <= ROWS):
-        np.matmul(x, y, out=out)  # quicker on a transposed x, or too few rows to pack y for
+        product(x, ABSENT, y.panels, shift, CODES[activation], out)
+    elif bias is None and not activation and min(out.shape) <= ROWS:
+        np.matmul(x, y, out=out)  # an operand is used too few times to be worth packing
     else:
-        product(rows_of(x), _lined(y), _NO_PANELS, shift, CODES[activation], out)
+        product(x, _lined(y), _NO_PANELS, shift, CODES[activation], out)
 
 
 def rows_of(matrix: Matrix) -> Matrix:
@@ -108,30 +113,39 @@ def _columns(y: Matrix | Packed, span: slice) -> Matrix | Packed:
 
 
 @helper
-def _pack_block(y: Matrix, top: int, depth: int, left: int, count: int, room: OutMatrix) -> None:
-    """`count` panels of y[top : top + depth, left:], each `depth` rows of `room`."""
+def _copy_columns(source: Matrix, target: OutMatrix) -> None:
+    """Copy a matrix whose columns are contiguous into the corner of one whose rows are."""
+    (height, width), side, columns = source.shape, REGISTER_LANES, source.T
+    bottom, right = height // side * side, width // side * side
+    for left in range(0, right, LANES):  # whole cache lines of the target at a time
+        for row in range(0, bottom, side):
+            for column in range(left, min(left + LANES, right), side):
+                transpose(window(columns, column, row), window(target, row, column))
+    for row in range(0 if right < width else bottom, height):
+        for column in range(right if row < bottom else 0, width):
+            target[row, column] = source[row, column]
+
+
+@helper
+def _pack_block(y: Matrix, room: OutMatrix) -> None:
+    """The panels of y, one after another."""
+    depth, width = y.shape
     if y.strides[1] == 4:
-        for k in range(depth):
-            for p in range(count):
-                vectors(room, p * depth)[k] = load(y, top + k, left + p * LANES)
+        for top in range(0, depth, 8):  # a few rows at a time, so that both sides run in order
+            for left in range(0, width, LANES):
+                panel = vectors(room, left // LANES * depth)
+                for k in range(top, min(top + 8, depth)):
+                    panel[k] = load(y, k, left)
         return
-    columns, squares = y.T, depth // LANES * LANES
-    for p in range(count):
-        first, lanes = left + p * LANES, min(LANES, y.shape[1] - left - p * LANES)
-        for k in range(0, squares, LANES):
-            square = vectors(room, p * depth + k)
-            for lane in range(LANES):
-                square[lane] = load(columns, first + lane, top + k) if lane < lanes else splat(0)
-            transpose(square)
-        for k in range(squares, depth):
-            vectors(room, p * depth)[k] = splat(0)
-            for lane in range(lanes):
-                room[p * depth + k, lane] = y[top + k, first + lane]
+    for k in range(depth if width % LANES else 0):
+        vectors(room, width // LANES * depth)[k] = splat(0)
+    for left in range(0, width, LANES):
+        _copy_columns(y[:, left : left + LANES], room[left // LANES * depth :])
 
 
 @kernel
-def _pack(y: Matrix, count: int, room: OutMatrix) -> None:
-    _pack_block(y, 0, len(y), 0, count, room)
+def _pack(y: Matrix, room: OutMatrix) -> None:
+    _pack_block(y, room)
 
 
 @inlined
@@ -167,50 +181,98 @@ def room_for(count: int, width: int) -> OutMatrix:
 
 @kernel
 def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: OutMatrix) -> None:
-    """out = activation(x @ y + bias). Either `y` or `panels` is empty, and `bias` may be."""
+    """out = activation(x @ y + bias). Either `y` or `panels` is empty, and `bias` may be.
+
+    The rows or the columns of x are contiguous, and so are those of y.
+    """
     (height, depth), width = x.shape, out.shape[1]
-    need_shape(x, height, depth)
+    by_columns = x.strides[0] == 4 and x.strides[1] != 4
+    if not by_columns:
+        need_shape(x, height, depth)
     need_shape(out, height, width)
     need_shape_if_given(bias, 1, width)
     packed = panels.shape == ((width + LANES - 1) // LANES, depth, LANES)
     if not packed and (len(panels) or y.shape != (depth, width)):
         raise ValueError("the shapes do not fit")
-    work = room_for(_WIDTH + ROWS + (0 if packed else CACHED), LANES)
-    shifts, edge, block = vectors(work, 0), vectors(work, _WIDTH), work[_WIDTH + ROWS :]
-    sums = window(work, _WIDTH, 0)
 
-    deep = even_step(depth, _DEPTH)
+    deep, most = even_step(depth, _DEPTH), CACHED
+    if by_columns:  # a copy of x shares the cache
+        deep, most = even_step(depth, _DEPTH * 3 // 8), CACHED // 2
+    elif packed and (TURN - 1) * ROWS < height < _FEW:
+        most = 4 * deep  # each small block is fetched during the one before
     fours = (width + 4 * LANES - 1) // (4 * LANES)  # the lowest tile takes four panels at once
-    wide = 4 * LANES * even_step(fours, min(CACHED // deep, _WIDTH) // 4)
-    for left in range(0, width, wide):
-        right = min(left + wide, width)
-        whole, count = (right - left) // LANES, (right - left + LANES - 1) // LANES
-        for p in range(count):
-            shifts[p] = load(bias, 0, left + p * LANES) if len(bias) else splat(0)
-        for top in range(0, max(depth, 1), deep):
-            size = min(deep, depth - top)
+    wide = 4 * LANES * even_step(fours, min(most // deep, _WIDTH) // 4)
+    scratch, block = room_for(2 + _NARROW, _WIDTH * LANES), room_for(0 if packed else most, LANES)
+    # An odd number of vectors in a row keeps the rows out of each other's places in the cache.
+    copy = room_for(height if by_columns else 0, ((deep + LANES - 1) // LANES | 1) * LANES)
+    for top in range(0, max(depth, 1), deep):
+        part, next_x = x[:, top : top + deep], x[ROWS:, top:]
+        if by_columns:
+            _copy_columns(part, copy)
+            part, next_x = copy[:, : part.shape[1]], x[:, top + deep :]
+        last_code = code if top + deep >= depth else IDENTITY
+        for left in range(0, width, wide):
+            next_top, next_left = (top, left + wide) if left + wide < width else (top + deep, 0)
             weights = window(panels, left // LANES, top)
+            next_y = window(panels, next_left // LANES, next_top)
             if not packed:
-                _pack_block(y, top, size, left, count, block)
-                weights = window(block, 0, 0)[0], 4 * LANES * size, 4 * LANES
-            row = 0
-            while row < height:
-                rows = even_step(height - row, ROWS)
-                source, target = window(x, row, top), window(out, row, left)
-                ahead = window(x, row + rows, top)
-                start = target if top else (window(work, 0, 0)[0], 0, 4)
-                strip(rows, size, whole, source, weights, start, target, ahead)
-                if whole < count:  # a ragged last panel is summed on the side
-                    column = left + whole * LANES
-                    for r in range(rows):
-                        edge[r] = load(out, row + r, column) if top else shifts[whole]
-                    last = weights[0] + whole * weights[1], weights[1], weights[2]
-                    strip(rows, size, 1, source, last, sums, sums, ahead)
-                    for r in range(rows):
-                        store(out, row + r, column, edge[r])
-                if code != IDENTITY and top + size == depth:
-                    for r in range(row, row + rows):
-                        for column in range(left, right, LANES):
-                            store(out, r, column, activated(code, load(out, r, column)))
-                row += rows
-    keep_alive(work)
+                _pack_block(y[top : top + deep, left : left + wide], block)
+                weights = window(block, 0, 0)[0], 4 * LANES * part.shape[1], 4 * LANES
+                next_y = window(y, next_top, next_left)[0], LANES * y.strides[1], y.strides[0]
+            shift, target = bias[:, left : left + wide], out[:, left : left + wide]
+            _add_block(part, weights, top == 0, shift, last_code, target, next_x, next_y, scratch)
+    keep_alive(block)
+
+
+@helper
+def _add_block(
+    x: Matrix,
+    weights: Window,
+    first: bool,
+    bias: Matrix,
+    code: int,
+    out: OutMatrix,
+    next_x: Matrix,
+    next_y: Window,
+    scratch: OutMatrix,
+) -> None:
+    """out = activation(x @ weights + (bias if this is the `first` block, and otherwise out))
+
+    Meanwhile each strip fetches its rows of `next_x`, except the last few, which fetch `next_y`.
+    """
+    (height, depth), width = x.shape, out.shape[1]
+    whole, ragged, left = width // LANES, width % LANES, width // LANES * LANES
+    last = weights[0] + whole * weights[1], weights[1], weights[2]
+    shifts, edge, columns = vectors(scratch, 0), vectors(scratch, 1), scratch[2:, :depth]
+    for p in range(whole + (ragged > 0)):
+        shifts[p] = load(bias, 0, p * LANES) if len(bias) else splat(0)
+    for column in range(ragged if ragged <= _NARROW else 0):
+        for k in range(depth):
+            columns[column, k] = number_at(last[0] + 4 * (k * LANES + column))
+    strips, row = (height + ROWS - 1) // ROWS, 0
+    for turn in range(strips):
+        rows = (height + turn) // strips
+        source, target = window(x, row, 0), window(out, row, 0)
+        address, down, across = window(next_x, row, 0)
+        ahead = address, max(down, across), across
+        if 0 <= strips - TURN <= turn:
+            ahead = next_y[0] + turn % TURN * next_y[2], next_y[1], next_y[2]
+        start = (address_of(shifts), 0, 4) if first else target
+        strip(rows, depth, whole, source, weights, start, target, ahead)
+        if ragged > _NARROW:  # the last panel is summed on the side
+            for r in range(rows):
+                edge[r] = shifts[whole] if first else load(out, row + r, left)
+            sums = address_of(edge), 4 * LANES, 4
+            strip(rows, depth, 1, source, last, sums, sums, ahead)
+            for r in range(rows):
+                store(out, row + r, left, edge[r])
+        for column in range(left, width if ragged <= _NARROW else left):
+            for r in range(row, row + rows):
+                dot = splat(0)
+                for k in range(0, depth, LANES):
+                    dot += load(x, r, k) * load(columns, column - left, k)
+                out[r, column] = total(dot) + (scratch[0, column] if first else out[r, column])
+        for r in range(row, row + rows if code != IDENTITY else row):
+            for column in range(0, width, LANES):
+                store(out, r, column, activated(code, load(out, r, column)))
+        row += rows

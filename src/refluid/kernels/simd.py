@@ -131,27 +131,6 @@ def total(_: Any, x: Any) -> Any:
     return types.float32(x), _lanewise(emit)
 
 
-@intrinsic
-def transpose(_: Any, square: Any) -> Any:
-    """Transpose LANES `Vectors` in place."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        places = [builder.gep(arguments[0], [_INT(row)]) for row in range(LANES)]
-        rows = [builder.load(place) for place in places]
-        # Each round swaps one bit of the row's number with that bit of the lane's.
-        for bit in (1 << power for power in range(LANES.bit_length() - 1)):
-            lows = [lane - bit + LANES if lane & bit else lane for lane in range(LANES)]
-            masks = _INTS(lows), _INTS([lane + bit for lane in lows])
-            rows = [
-                builder.shuffle_vector(rows[row & ~bit], rows[row | bit], masks[bool(row & bit)])
-                for row in range(LANES)
-            ]
-        for row, place in zip(rows, places):
-            builder.store(row, place)
-
-    return types.void(square), lower
-
-
 def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
     """A vector's address in a matrix, whether the row holds all of it, and the lanes it holds."""
     matrix = context.make_array(signature.args[0])(context, builder, arguments[0])

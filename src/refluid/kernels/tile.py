@@ -11,10 +11,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from refluid.kernels.jit import REGISTERS, helper
+from refluid.kernels.jit import REGISTER_LANES, REGISTERS, helper
 from refluid.kernels.simd import FLOATS, LANES, broadcast, call
 
 ROWS = 6  # in the tallest tile
+TURN = 4  # steps of depth in one turn of the loop, which then issues little but arithmetic
+_INT = ir.IntType(32)
 _WINDOW = types.UniTuple(types.int64, 3)
 Window = Annotated[tuple[int, int, int], _WINDOW]
 
@@ -40,6 +42,16 @@ def address_of(_: Any, pointer: Any) -> Any:
         return builder.ptrtoint(arguments[0], ir.IntType(64))
 
     return types.int64(pointer), lower
+
+
+@intrinsic
+def number_at(_: Any, address: Any) -> Any:
+    """The float at an address in a window."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], ir.FloatType().as_pointer()))
+
+    return types.float32(types.int64), lower
 
 
 @intrinsic
@@ -91,7 +103,8 @@ def strip(
 ) -> None:
     """out = start + x @ panels, for 1 to ROWS rows and `count` whole panels.
 
-    Meanwhile it asks the caches for ahead[:count, :depth], which the caller will read next.
+    Each row of x and each panel is contiguous. Meanwhile it asks the caches for
+    ahead[:count, :depth:TURN], which the caller will read next.
     """
     _strip(rows, depth, count, x, panels, start, out, ahead)
 
@@ -107,25 +120,65 @@ def _emit_tile(
 ) -> None:
     x, panels, start, out, ahead = windows
     index = first.type
-    start, out = (each._replace(across=index(4 * LANES)) for each in (start, out))
+    x = x._replace(across=index(4))
+    panels, start, out = (each._replace(across=index(4 * LANES)) for each in (panels, start, out))
     rows = [index(row) for row in range(height)]
     columns = [builder.add(first, index(panel)) for panel in range(width)]
     places = [(row, column) for row in rows for column in columns]
     sums = [cgutils.alloca_once(builder, FLOATS) for _ in places]
-    for place, cell in zip(places, sums):
-        builder.store(builder.load(start.at(builder, *place, FLOATS), align=4), cell)
-    with cgutils.for_range(builder, depth) as k:
-        weights = [builder.load(panels.at(builder, c, k.index, FLOATS), align=4) for c in columns]
-        if height > 3:  # a lower tile is waiting for memory already
-            wanted = ahead.at(builder, first, k.index, ir.IntType(8))
-            call(
-                builder, "llvm.prefetch.p0", ir.VoidType(), wanted, *map(ir.IntType(32), (0, 2, 1))
-            )
+
+    def step(k: Any) -> None:
+        weights = [builder.load(panels.at(builder, c, k, FLOATS), align=4) for c in columns]
         cells = iter(sums)
         for row in rows:
-            value = broadcast(builder, builder.load(x.at(builder, row, k.index, ir.FloatType())))
+            value = broadcast(builder, builder.load(x.at(builder, row, k, ir.FloatType())))
             for weight, cell in zip(weights, cells):
                 operands = value, weight, builder.load(cell)
                 builder.store(call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, *operands), cell)
+
+    for place, cell in zip(places, sums):
+        builder.store(builder.load(start.at(builder, *place, FLOATS), align=4), cell)
+    done = index(0)
+    if height > 3:  # a lower tile is waiting for memory already
+        for row, column in places:
+            _prefetch(builder, out, row, builder.add(column, index(1)))
+        done = builder.and_(depth, index(-TURN))
+        with cgutils.for_range_slice(builder, index(0), done, index(TURN)) as (k, _):
+            _prefetch(builder, ahead, first, k)
+            for offset in range(TURN):
+                step(builder.add(k, index(offset)))
+    with cgutils.for_range_slice(builder, done, depth, index(1)) as (k, _):
+        step(k)
     for place, cell in zip(places, sums):
         builder.store(builder.load(cell), out.at(builder, *place, FLOATS), align=4)
+
+
+def _prefetch(builder: Any, window: _Window, row: Any, column: Any) -> None:
+    """Ask the second-level cache for a vector's worth of memory."""
+    start, options = window.at(builder, row, column, ir.IntType(8)), [*map(_INT, (0, 2, 1))]
+    for line in range(0, 4 * LANES, 64):
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(start, [_INT(line)]), *options)
+
+
+@intrinsic
+def transpose(_: Any, source: Any, target: Any) -> Any:
+    """Copy a square of REGISTER_LANES rows from one window to another, transposed."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, target = (_Window(*cgutils.unpack_tuple(builder, each)) for each in arguments)
+        side, index = REGISTER_LANES, source.down.type
+        floats, ints = ir.VectorType(ir.FloatType(), side), ir.VectorType(_INT, side)
+        places = [(index(row), index(0), floats) for row in range(side)]
+        rows = [builder.load(source.at(builder, *place), align=4) for place in places]
+        # Each round swaps one bit of the row's number with that bit of the lane's.
+        for bit in (1 << power for power in range(side.bit_length() - 1)):
+            lows = [lane - bit + side if lane & bit else lane for lane in range(side)]
+            masks = ints(lows), ints([lane + bit for lane in lows])
+            rows = [
+                builder.shuffle_vector(rows[row & ~bit], rows[row | bit], masks[bool(row & bit)])
+                for row in range(side)
+            ]
+        for row, place in zip(rows, places):
+            builder.store(row, target.at(builder, *place), align=4)
+
+    return types.void(_WINDOW, _WINDOW), lower

@@ -42,7 +42,8 @@ def _operand(y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
 @tuned_kernel("mul", when=_worth_it)
 def _mul(self: mul, x: Array, y_tensor: Tensor, out_spec: Spec) -> Array:
     x, y = as_matrix(x, self.x_num_col_dims), _operand(y_tensor, self.y_num_col_dims)
-    return kernels.matmul.matmul(x, y).reshape(out_spec.shape)
+    out = kernels.matmul.matmul(x, y)
+    return out if len(out_spec.shape) == 2 else out.reshape(out_spec.shape)
 
 
 @tuned_kernel("mul_grad", when=_worth_it)
@@ -60,4 +61,5 @@ def _mul_backward(self: mul, x: Array, y_tensor: Tensor, d_out: Array) -> tuple[
 @tuned_kernel("fc", when=_fc_worth_it)
 def _fc(self: fc, input: Array, w_tensor: Tensor, bias: Array | None, out_spec: Spec) -> Array:
     x, w = as_matrix(input, self.in_num_col_dims), _operand(w_tensor, 1)
-    return kernels.matmul.matmul(x, w, bias, self.activation_type).reshape(out_spec.shape)
+    out = kernels.matmul.matmul(x, w, bias, self.activation_type)
+    return out if len(out_spec.shape) == 2 else out.reshape(out_spec.shape)
