@@ -18,6 +18,11 @@ def infer(op: Op, inputs: Specs) -> dict[str, list[Spec | None]]:
     checked = check_inputs(op, inputs)
     rule = type(op).infer
     returned = rule(op, *[checked[argument.slot] for argument in arguments(type(op), rule)])
+    return by_slot(op, returned)
+
+
+def by_slot(op: Op, returned: Any) -> dict[str, list[Any]]:
+    """What `infer` or a kernel returned, as a list for each output."""
     parts = returned if type(returned) is tuple else (returned,)
     return {
         name: list(part or ()) if slot.many else [part]

@@ -5,7 +5,7 @@ stay carried, scanned and listed ones trade places, and so do captured and summe
 """
 
 import itertools
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from refluid.ir import EnforceNotMet, VarType
 from refluid.ops import Context, Op, anything, arrays, ints, many, maybe_unset, optional
 from refluid.ops.control.scans import padded
 from refluid.ops.gradients import ABSENT, add_gradients
+from refluid.runtime import profiling
 from refluid.runtime.graph import Graph
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import SPEC, UNSET, WIDTH, tensor_at
@@ -35,6 +36,7 @@ class Body:
     listed_count: int = 0
     condition: Symbol | None = None  # the carried value that says whether to go on
     routine: Routine | None = None
+    run_whole: Callable[..., Any] | None = None  # tries all steps in one compiled call
 
     @property
     def parameters(self) -> list[Symbol]:
@@ -94,6 +96,11 @@ class loop(Op):
     ) -> tuple[Any, ...]:
         body, routine = self.body, self.body.routine
         assert routine is not None
+        if body.run_whole and steps is not None and not profiling.observers:
+            given = carried_tensor, scanned, captured_tensor
+            if results := body.run_whole(body, steps.item(), self.reverse, *given):
+                return *results, Tensor(steps.astype(np.int64).reshape(1), _COUNT)
+
         frame = routine.new_frame(ctx)
         places = dict(zip(body.parameters, routine.parameters))
         carried = [places[symbol] for symbol in body.carried]

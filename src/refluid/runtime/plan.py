@@ -13,7 +13,7 @@ from refluid.ir import ProgramDesc, VarType, need
 from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed pages)
 from refluid.ops import Context
 from refluid.ops.tuning import optimizing
-from refluid.runtime import passes  # noqa: F401
+from refluid.runtime import machine, passes  # noqa: F401
 from refluid.runtime.graph import Graph
 from refluid.runtime.lifting import lift_sums
 from refluid.runtime.loop import loop
@@ -135,6 +135,8 @@ def _bind_loops(graph: Graph, optimize: bool, kind: type[Step]) -> None:
             protect_from_updates(body.graph)
             _bind_loops(body.graph, optimize, kind)
             body.routine = Routine(body.graph, body.parameters, optimize, kind)
+            if optimize and kind is Step and machine.is_supported(body):
+                body.run_whole = machine.run_whole
 
 
 def _unwritten(symbol: Symbol) -> Callable[[], Any]:

@@ -1,0 +1,10 @@
+"""Running a whole loop in one compiled call, with no Python between its steps.
+
+The body's operators are run once, on sheets: stand-ins for arrays that hold a value of every step
+and turn arithmetic into instructions for `kernels.machine`. Whatever cannot be said that way
+raises `Unsupported`, and the loop then runs step by step.
+"""
+
+from refluid.runtime.machine.tracing import is_supported, run_whole
+
+__all__ = ["is_supported", "run_whole"]

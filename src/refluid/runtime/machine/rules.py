@@ -1,0 +1,277 @@
+"""What each operator does to sheets. Rules ask for their arguments by name, as kernels do."""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from refluid.kernels import opcodes
+from refluid.ops.control.rank_tables import RankTable
+from refluid.ops.gradients import ABSENT
+from refluid.ops.math.broadcasting import aligned
+from refluid.ops.math.mul import as_matrix
+from refluid.ops.sequence.pooling import SUMS
+from refluid.runtime.machine.sheets import (
+    FLOAT,
+    Buffer,
+    Sheet,
+    as_sheet,
+    concatenate,
+    elementwise,
+    emit,
+    fresh,
+    is_uniform,
+    require,
+    uniform,
+)
+from refluid.values import Level, Spec, Tensor
+
+RULES: dict[str, Callable[..., Any] | None] = {}
+"""By operator type. None says that its NumPy kernel will do, as it treats every row alike."""
+
+_FORMULAS = """
+    brelu concat exp hard_sigmoid leaky_relu lstm_unit mul relu6 split stanh
+    flatten flatten2 unsqueeze unsqueeze2
+    """.split()
+_FORWARD_FORMULAS = """
+    elementwise_add elementwise_div elementwise_max elementwise_min elementwise_mul
+    elementwise_sub gru_unit scale slice sqrt square
+    """.split()
+RULES |= dict.fromkeys(_FORMULAS + _FORWARD_FORMULAS + [f"{t}_backward" for t in _FORMULAS])
+
+_ACTIVATIONS = {"sigmoid": opcodes.SIGMOID, "tanh": opcodes.TANH, "relu": opcodes.RELU}
+
+
+def _rule(op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
+        RULES.update(dict.fromkeys(op_types.split(), rule))
+        return rule
+
+    return register
+
+
+def _alike(*values: Any) -> list[Sheet]:
+    """As sheets, of which there is one among them."""
+    steps = next((x.rows.count for x in values if type(x) is Sheet), 0)
+    require(steps)
+    return [as_sheet(value, steps) for value in values]
+
+
+def _activated(name: str, x: Sheet) -> Sheet:
+    return elementwise(_ACTIVATIONS[name], x) if name else x
+
+
+@_rule("sigmoid tanh relu")
+def _activation(self: Any, x: Sheet) -> Sheet:
+    return _activated(self.type, x)
+
+
+@_rule("sigmoid_backward tanh_backward relu_backward")
+def _slope(self: Any, out: Any, d_out: Any) -> Sheet:
+    opcode = _ACTIVATIONS[self.backward_for.type] - opcodes.SIGMOID + opcodes.SIGMOID_SLOPE
+    return elementwise(opcode, d_out, out)
+
+
+@_rule("elementwise_activation")
+def _elementwise_activation(self: Any, x: Any, y: Any) -> Sheet:
+    return _activated(self.unary.type, self.binary.run(x, y))
+
+
+@_rule("fc")
+def _fc(self: Any, input: Any, w: Any, bias: Any, out_spec: Spec) -> Sheet:
+    out = as_matrix(input, self.in_num_col_dims).dot(w)
+    out = out if bias is None else out + bias.ravel()
+    return _activated(self.activation_type, out).reshape(out_spec.shape)
+
+
+@_rule("gru_unit_backward")
+def _gru_step_back(self: Any, hidden_prev: Any, weight: Any, gate: Any, d_hidden: Any) -> Any:
+    require(not self.wanted & {"d_weight", "d_bias"})  # those are summed after the loop
+    return self.step_back(gate, hidden_prev, weight, d_hidden)
+
+
+@_rule("assign rnn_memory_helper")
+def _same(self: Any, x_tensor: Tensor) -> Tensor:
+    return x_tensor
+
+
+@_rule("hollow")
+def _hollow(self: Any, x: Sheet) -> Sheet:
+    return Sheet(None, x.rows, x.shape[1:])
+
+
+@_rule("sum")
+def _sum(self: Any, x: list[Any]) -> Any:
+    terms = _alike(*(term for term in x if term is not None))
+    require(all(term.rows == terms[0].rows for term in terms))
+    return reduce(add, terms)
+
+
+def _padded(x: Sheet, rows: Level) -> Sheet:
+    if x.rows == rows:
+        return x
+    require((x.rows.lengths <= rows.lengths).all())
+    return emit(opcodes.PAD, fresh(rows, x.shape[1:]), x)
+
+
+def _zeros(rows: Level, tail: Any) -> Sheet:
+    return _padded(as_sheet(np.zeros((0, *tail), FLOAT), rows.count), rows)
+
+
+@_rule("or_zeros")
+def _or_zeros(self: Any, x: Any, like: Any) -> Any:
+    """A carried gradient has no rows at a step at which it is absent."""
+    if like is None:
+        require(x is None)
+        return ABSENT
+    if x is None:
+        (like,) = _alike(like)
+        return _zeros(like.rows, like.shape[1:])
+    x, like = _alike(x, like)
+    require(x.rows == like.rows or not (x.rows.lengths * (x.rows.lengths - like.rows.lengths)).any())
+    return _padded(x, like.rows)
+
+
+@_rule("sum_like")
+def _sum_like(self: Any, x: Any, like: Any) -> Sheet:
+    x, like = _alike(x, like)
+    shape, steps = aligned(like.shape, x.ndim, self.axis), x.rows.count
+    if like.rows != x.rows or shape[0] != x.shape[0]:
+        require(shape[0] == 1)
+        one = uniform(steps, 1)  # a step's rows are one sequence
+        offsets = Sheet(Buffer(one, 1, x.rows.offsets, stacked=True), one, ())
+        x = emit(opcodes.SUMS, fresh(one, x.shape[1:]), x, offsets)
+    if shape[1:] != x.shape[1:]:
+        require(set(shape[1:]) == {1})
+        x = x.row_sums()
+    return x.reshape(like.shape)
+
+
+@_rule("reduce_sum")
+def _row_sums(self: Any, x: Sheet, out_spec: Spec) -> Sheet:
+    require(x.ndim > 1 and sorted(self.axes(x.ndim)) == [*range(1, x.ndim)])
+    return x.row_sums().reshape(out_spec.shape)
+
+
+@_rule("reduce_sum_backward")
+def _row_sums_backward(self: Any, x: Any, d_out: Any) -> Sheet:
+    x, d_out = _alike(x, d_out)
+    require(x.ndim > 1 and sorted(self.axes(x.ndim)) == [*range(1, x.ndim)])
+    return d_out.reshape(self.kept(x.shape)) * np.ones(x.shape[1:], FLOAT)
+
+
+@_rule("reshape reshape2")
+def _reshape(self: Any, x: Sheet, out_spec: Spec) -> Sheet:
+    require(is_uniform(x.rows) or self.shape[0] in (0, -1))
+    return x.reshape(out_spec.shape)
+
+
+@_rule("squeeze squeeze2")
+def _squeeze(self: Any, x: Sheet, out_spec: Spec) -> Sheet:
+    require(is_uniform(x.rows) or self.axes)
+    return x.reshape(out_spec.shape)
+
+
+RULES |= {f"{t}{v}_backward": None for t in ("reshape", "squeeze") for v in ("", "2")}
+
+
+@_rule("slice_backward")
+def _slice_backward(self: Any, input: Any, d_out: Any) -> Sheet:
+    whole, d_out = _alike(input, d_out)
+    part = whole[self.box(whole.ndim)]
+    before = (part.left - whole.left) * whole.shape[1] // whole.width
+    sides = before, whole.shape[1] - part.shape[1] - before
+    left, right = ([_zeros(part.rows, (n, *part.shape[2:]))] if n else [] for n in sides)
+    return concatenate([*left, d_out.reshape(part.shape), *right], 1)
+
+
+def _leading(x: Sheet, rows: Level) -> Sheet:
+    require(rows.count == x.rows.count and (rows.lengths <= x.rows.lengths).all())
+    return x.view(rows)
+
+
+@_rule("shrink_rnn_memory")
+def _shrink(self: Any, x: Any, x_spec: Spec, rank_table: RankTable, i: Any) -> Tensor:
+    x, i = _alike(x, i)
+    numbers = i.buffer.data if i.buffer and i.buffer.stacked else None
+    require(numbers is not None and np.array_equal(numbers, np.arange(i.rows.count)))
+    alive, lod = rank_table.steps, x_spec.lod
+    if not lod:
+        out = _leading(x, alive)
+        return Tensor(out, x_spec.but(out.shape))
+    require(x.sequences and x.sequences.count == alive.count)
+    require(x.sequences and (alive.lengths <= x.sequences.lengths).all())
+    out = _leading(x, Level.from_lengths(lod[0].offsets[alive.lengths]))
+    out.sequences, level = alive, Level(lod[0].offsets[: alive.offsets[1] + 1])
+    return Tensor(out, x_spec.but(out.shape, lod=(level,)))
+
+
+@_rule("shrink_rnn_memory_backward")
+def _shrink_backward(self: Any, x: Any, d_out: Any) -> Sheet:
+    x, d_out = _alike(x, d_out)
+    return _padded(d_out, x.rows)
+
+
+def _offsets(grouped: Tensor) -> Sheet:
+    """Of a tensor's sequences. It has as many rows as there are sequences."""
+    require(type(grouped.data) is Sheet and grouped.data.sequences)
+    sequences = grouped.data.sequences
+    return Sheet(Buffer(sequences, 1, grouped.spec.lod[0].offsets), sequences, ())
+
+
+def _sums(x: Any, grouped: Tensor) -> Sheet:
+    x, offsets = _alike(x, _offsets(grouped))
+    require(x.rows == grouped.data.rows)
+    return emit(opcodes.SUMS, fresh(offsets.rows, x.shape[1:]), x, offsets)
+
+
+def _spread(x: Any, grouped: Tensor) -> Sheet:
+    x, offsets = _alike(x, _offsets(grouped))
+    require(x.rows == offsets.rows)
+    return emit(opcodes.SPREAD, fresh(grouped.data.rows, x.shape[1:]), x, offsets)
+
+
+@_rule("sequence_expand sequence_expand_as")
+def _expand(self: Any, x: Any, x_spec: Spec, y_tensor: Tensor) -> Sheet:
+    require(not x_spec.lod)
+    return _spread(x, y_tensor)
+
+
+@_rule("sequence_expand_backward sequence_expand_as_backward")
+def _expand_backward(self: Any, x_spec: Spec, y_tensor: Tensor, d_out: Any) -> Sheet:
+    require(not x_spec.lod)
+    return _sums(d_out, y_tensor)
+
+
+def _divided(op: Any, x: Any, grouped: Tensor) -> Any:
+    """Each sequence's row, as `sequence_pool` scales it."""
+    require(op.pooltype in SUMS and not op.pad_value)
+    if op.pooltype == "SUM":
+        return x
+    sequences, level = _offsets(grouped).rows, grouped.spec.lod[0]
+    ones = np.ones((level.count, *[1] * (x.ndim - 1)), FLOAT)
+    return _leading(as_sheet(op.divided(ones, level), sequences.count), sequences) * x
+
+
+@_rule("sequence_pool")
+def _pool(self: Any, x_tensor: Tensor) -> Sheet:
+    return _divided(self, _sums(x_tensor.data, x_tensor), x_tensor)
+
+
+@_rule("sequence_pool_backward")
+def _pool_backward(self: Any, x_tensor: Tensor, d_out: Any) -> Sheet:
+    return _spread(_divided(self, d_out, x_tensor), x_tensor)
+
+
+@_rule("sequence_softmax")
+def _softmax(self: Any, x_tensor: Tensor) -> Sheet:
+    offsets, x = _offsets(x_tensor), x_tensor.data
+    return emit(opcodes.SOFTMAX, fresh(x.rows, x.shape[1:]), x.contiguous(), offsets)
+
+
+@_rule("sequence_softmax_backward")
+def _softmax_backward(self: Any, out_tensor: Tensor, d_out: Any) -> Sheet:
+    out = out_tensor.data
+    return out * (d_out - _spread(_sums(out * d_out, out_tensor), out_tensor))
