@@ -15,7 +15,7 @@ from refluid.kernels import jit
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 NUMERIC = [
     str(Path(__file__).with_name(f"test_{name}.py"))
-    for name in ("matmul", "recurrences", "projection", "crf")
+    for name in ("matmul", "activations", "recurrences", "projection", "crf")
 ]
 # No features: SSE2 on x86. LLVM lowers a vector of any width to whatever the processor has.
 TARGETS = {"baseline": ({"NUMBA_CPU_NAME": "generic"}, ""), "the tile of AVX-512": ({}, "16, 32")}

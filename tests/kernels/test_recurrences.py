@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from refluid.kernels import gru, lstm, walk
-from refluid.kernels.matmul import pack
+from refluid.kernels import cells, gru, lstm
+from refluid.kernels.cells import given
+from refluid.kernels.matmul import ABSENT, pack
 from refluid.kernels.projection import Projected
-from refluid.ops.recurrent.common import earlier
-from refluid.values import Level
 
 ACT = {
     "identity": lambda x: x,
@@ -22,14 +21,12 @@ BATCHES = [(1, [3]), (7, [2, 0, 5, 1, 0]), (33, [3, 1, 2] * 19), (130, [4] * 7),
 
 
 class GruSettings(NamedTuple):
-    reverse: bool = False
     origin_mode: bool = False
     gate_activation: str = "sigmoid"
     activation: str = "tanh"
 
 
 class LstmSettings(NamedTuple):
-    reverse: bool = False
     gate_activation: str = "sigmoid"
     cell_activation: str = "tanh"
     candidate_activation: str = "tanh"
@@ -41,11 +38,11 @@ def visits(offsets, reverse):
             yield sequence, token
 
 
-def plain_gru(settings, offsets, x, weight, h0):
-    width, state = len(weight), h0.astype(float)
+def plain_gru(settings, reverse, offsets, x, weight, bias, h0):
+    x, width, state = x + bias, len(weight), h0.astype(float)
     both, candidate = (w.reshape(width, -1) for w in np.split(weight.ravel(), [2 * width**2]))
     hidden = np.zeros((len(x), width))
-    for s, t in visits(offsets, settings.reverse):
+    for s, t in visits(offsets, reverse):
         u, r = np.split(ACT[settings.gate_activation](x[t, : 2 * width] + state[s] @ both), 2)
         c = ACT[settings.activation](x[t, 2 * width :] + r * state[s] @ candidate)
         u = 1 - u if settings.origin_mode else u
@@ -53,16 +50,29 @@ def plain_gru(settings, offsets, x, weight, h0):
     return hidden
 
 
-def plain_lstm(settings, offsets, x, weight, peepholes, h0, c0):
+def plain_lstm(settings, reverse, offsets, x, weight, bias, h0, c0):
+    rows = np.vstack([bias.reshape(-1, len(weight)), np.zeros((3, len(weight)))])
+    x, peepholes = x + rows[:4].ravel(), rows[4:]
     h, c = h0.astype(float), c0.astype(float)
-    gate, squash, candidate = (ACT[name] for name in settings[1:])
+    gate, squash, candidate = (ACT[name] for name in settings)
     states = np.zeros((2, len(x), len(weight)))
-    for s, t in visits(offsets, settings.reverse):
+    for s, t in visits(offsets, reverse):
         g, i, f, o = np.split(x[t] + h[s] @ weight, 4)
         c[s] = candidate(g) * gate(i + c[s] * peepholes[0]) + c[s] * gate(f + c[s] * peepholes[1])
         h[s] = gate(o + c[s] * peepholes[2]) * squash(c[s])
         states[:, t] = h[s], c[s]
     return states
+
+
+def side_by_side(plain, settings, backwards, offsets):
+    """Several cells, each with its weight, its row of biases and its columns of all else."""
+
+    def run(x, weights, biases, *firsts):
+        x, *firsts = (np.hsplit(each, len(backwards)) for each in (x, *firsts))
+        cells = zip(backwards, x, weights, biases, *firsts)
+        return np.concatenate([plain(settings, back, offsets, *own) for back, *own in cells], -1)
+
+    return run
 
 
 def assert_gradients(function, inputs, gradients, cotangent, randn):
@@ -79,96 +89,89 @@ def assert_gradients(function, inputs, gradients, cotangent, randn):
 
 @pytest.mark.parametrize("width, lengths", BATCHES)
 @pytest.mark.parametrize(
-    "settings, started",
+    "settings, backwards, started",
     [
-        (GruSettings(), False),
-        (GruSettings(True, True), True),
-        (GruSettings(True, False, "tanh", "relu"), False),
-        (GruSettings(False, True, "sigmoid", "identity"), True),
+        (GruSettings(), [False], False),
+        (GruSettings(True), [True, False], True),
+        (GruSettings(False, "tanh", "relu"), [False, True], False),
+        (GruSettings(True, "sigmoid", "identity"), [True], True),
     ],
 )
-def test_gru(width, lengths, settings, started, randn, threads):
-    offsets, rows = np.cumsum([0, *lengths]), sum(lengths)
-    x, weight = randn(rows, 3 * width) / 2, randn(width, 3 * width) / width
-    h0 = randn(len(lengths), width) * started
-    given = h0 if started else None
-    wider, gates = np.full((rows, width + 2), 7, np.float32), np.empty_like(x)
-    hidden = wider[:, 1:-1]
-    layer = walk.Layer(gru.prepare(weight, False, *settings))
-    walk.run_layers([layer], offsets, x, [hidden], [given], gates)
-    np.testing.assert_allclose(hidden, plain_gru(settings, offsets, x, weight, h0), atol=1e-5)
+def test_gru(width, lengths, settings, backwards, started, randn, threads):
+    offsets, rows, count = np.cumsum([0, *lengths]), sum(lengths), len(backwards)
+    x, weights = randn(rows, count * 3 * width) / 2, randn(count, width, 3 * width) / width
+    biases, h0 = randn(count, 3 * width) / 4, randn(len(lengths), count * width) * started
+    first, inputs = h0 if started else None, [x, weights, biases, h0]
+    wider, gates = np.full((rows, count * width + 2), 7, np.float32), x.copy()
+    hidden, plain = wider[:, 1:-1], side_by_side(plain_gru, settings, backwards, offsets)
+    ahead, back = (gru.prepare(weights, backwards, flag, *settings) for flag in (False, True))
+    ahead._replace(biases=biases).run(gru.forward, offsets, [gates, gates, hidden], [given(first)])
+    np.testing.assert_allclose(hidden, plain(*inputs), atol=1e-5)
     assert (wider[:, [0, -1]] == 7).all()
 
-    d_hidden = randn(rows, width)
-    previous = earlier(hidden, given, Level(offsets), settings.reverse)
-    cell = gru.prepare(weight, True, *settings)
-    d_x, d_h0, d_weight = gru.backward(cell, offsets, gates, previous, d_hidden)
-    inputs, gradients = [x, weight, h0], [d_x, d_weight, d_h0]
-    assert_gradients(
-        lambda *a: plain_gru(settings, offsets, *a), inputs, gradients, d_hidden, randn
-    )
+    d_hidden = randn(*hidden.shape)
+    d_x, d_h0, d_weights, d_biases = gru.backward(back, offsets, gates, hidden, first, d_hidden)
+    gradients = [d_x, np.stack(d_weights), d_biases, d_h0 if started else None]
+    assert_gradients(plain, inputs, gradients, d_hidden, randn)
 
 
 @pytest.mark.parametrize("width, lengths", BATCHES)
 @pytest.mark.parametrize(
-    "settings, full",
+    "settings, backwards, full",
     [
-        (LstmSettings(), False),
-        (LstmSettings(True), True),
-        (LstmSettings(False, "sigmoid", "identity", "relu"), True),
+        (LstmSettings(), [False, True], False),
+        (LstmSettings(), [True], True),
+        (LstmSettings("sigmoid", "identity", "relu"), [True, False], True),
     ],
 )
-def test_lstm(width, lengths, settings, full, randn, threads):
-    offsets, rows = np.cumsum([0, *lengths]), sum(lengths)
-    x, weight = randn(rows, 4 * width), randn(width, 4 * width) / width
-    extras = [randn(count, width) * full for count in (3, len(lengths), len(lengths))]
-    peepholes, *firsts = extras if full else [None] * 3
-    states, gates = np.empty((2, rows, width), np.float32), np.empty_like(x)
+def test_lstm(width, lengths, settings, backwards, full, randn, threads):
+    offsets, rows, count = np.cumsum([0, *lengths]), sum(lengths), len(backwards)
+    x, weights = randn(rows, count * 4 * width), randn(count, width, 4 * width) / width
+    biases = randn(count, (7 if full else 4) * width) / 2
+    starts = randn(2, len(lengths), count * width) * full
+    firsts, inputs = starts if full else [None] * 2, [x, weights, biases, *starts]
+    states, gates = np.empty((2, rows, count * width), np.float32), np.empty_like(x)
     ahead, back = (
-        lstm.prepare(weight, transposed, *settings)._replace(peepholes=walk.given(peepholes))
+        lstm.prepare(weights, backwards, transposed, *settings)._replace(biases=biases)
         for transposed in (False, True)
     )
-    walk.run_layers([walk.Layer(ahead)], offsets, x, states, firsts, gates)
-    inputs = [x, weight, *extras]
-    np.testing.assert_allclose(states, plain_lstm(settings, offsets, *inputs), atol=1e-5)
+    ahead.run(lstm.forward, offsets, [x, gates, *states], [*map(given, firsts)])
+    plain = side_by_side(plain_lstm, settings, backwards, offsets)
+    np.testing.assert_allclose(states, plain(*inputs), atol=1e-5)
 
-    d_states = np.stack([randn(rows, width), randn(rows, width) * full])
-    given = d_states[0], d_states[1] if full else None
-    cells = earlier(states[1], firsts[1], Level(offsets), settings.reverse), states[1]
-    d_x, *d_firsts = lstm.backward(back, offsets, gates, *cells, *given)
-    gradients = [d_x, None, None, *d_firsts]
-    assert_gradients(
-        lambda *a: plain_lstm(settings, offsets, *a), inputs, gradients, d_states, randn
+    d_states = np.stack([randn(*states[0].shape), randn(*states[0].shape) * full])
+    d_x, *d_firsts, d_weights, d_biases = lstm.backward(
+        back, offsets, gates, states, firsts, (d_states[0], d_states[1] if full else None)
     )
+    gradients = [d_x, np.stack(d_weights), d_biases, *d_firsts * full]
+    assert_gradients(plain, inputs, gradients, d_states, randn)
 
 
-def test_projected_layers_fill_a_concatenation(randn, threads, monkeypatch):
-    monkeypatch.setattr(walk, "_PART", 8)
-    offsets = np.cumsum([0, 3, 9, 0, 20, 1, 6])
+@pytest.mark.parametrize("part", [4, 1000])
+def test_a_layer_projects_its_input(part, randn, threads, monkeypatch):
+    monkeypatch.setattr(cells, "PART", part)
+    offsets, backwards = np.cumsum([0, 3, 9, 0, 20, 1, 6]), [False, True]
     x, out = randn(offsets[-1], 11), np.empty((offsets[-1], 18), np.float32)
-    layers, expected = [], []
-    for reverse, columns in enumerate([slice(0, 9), slice(9, 18)]):
-        projection, bias, weight = randn(11, 27), randn(1, 27), randn(9, 27) / 3
-        settings = GruSettings(bool(reverse))
-        cell = gru.prepare(weight, False, *settings)
-        layers.append(walk.Layer(cell, bias / 2, Projected(pack(projection), bias / 2), columns))
-        inputs = x @ projection + bias, weight, np.zeros((6, 9))
-        expected.append(plain_gru(settings, offsets, *inputs))
-    walk.run_layers(layers, offsets, x, [out])
-    np.testing.assert_allclose(out, np.hstack(expected), atol=1e-5)
+    projection, shift, weights = randn(11, 54), randn(1, 54), randn(2, 9, 27) / 3
+    both = gru.prepare(weights, backwards, False, *GruSettings())
+    cells.Layer(Projected(pack(projection), shift), both, gru.forward, 1).run(offsets, x, out)
+    plain = side_by_side(plain_gru, GruSettings(), backwards, offsets)
+    expected = plain(x @ projection + shift, weights, [0, 0], np.zeros((6, 18)))
+    np.testing.assert_allclose(out, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("offsets", [[0, 9], [0, 3], [1, 4], [1, 3, 5], [0, 6, 4], [0, -2, 4], []])
 def test_offsets_that_do_not_describe_the_rows_are_refused(offsets, randn, threads):
-    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
+    cell = gru.prepare([randn(2, 6)], [False], False, *GruSettings())
+    by_token = [randn(4, 6), ABSENT, randn(4, 2)]
     with pytest.raises(ValueError, match="do not divide the rows"):
-        walk.run_layers([layer], np.array(offsets, np.int64), randn(4, 6), [randn(4, 2)])
+        cell.run(gru.forward, np.array(offsets, np.int64), by_token, [ABSENT])
 
 
 @pytest.mark.parametrize("wrong", [{"hidden": (3, 2)}, {"x": (4, 5)}, {"h0": (2, 3)}])
 def test_arrays_of_the_wrong_shape_are_refused(wrong, randn, threads):
     shapes = {"hidden": (4, 2), "x": (4, 6), "h0": (2, 2), **wrong}
     hidden, x, h0 = (randn(*shape) for shape in shapes.values())
-    layer = walk.Layer(gru.prepare(randn(2, 6), False, *GruSettings()))
+    cell = gru.prepare([randn(2, 6)], [False], False, *GruSettings())
     with pytest.raises(ValueError, match="do not fit"):
-        walk.run_layers([layer], np.array([0, 1, 4]), x, [hidden], [h0])
+        cell.run(gru.forward, np.array([0, 1, 4]), [x, ABSENT, hidden], [h0])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from refluid.kernels import (  # noqa: F401
+        cells,
         chains,
         crf,
         fused,

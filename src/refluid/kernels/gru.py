@@ -1,194 +1,225 @@
-"""A GRU over whole sequences, forward and backward.
+"""GRUs over whole sequences, forward and backward.
 
-Its gates are update, reset and candidate, in that order. Its weight's memory holds a
+The gates are update, reset and candidate, in that order. A weight's memory holds a
 [width, 2 * width] matrix for the first two, and then a [width, width] one for the third.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from refluid.kernels.activations import CODES, activate, slope
+from refluid.kernels.activations import CODES, activated, slope
+from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
-from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, rows_of
-from refluid.kernels.simd import LANES, keep_alive, splat, vectors
+from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
+from refluid.kernels.simd import LANES, keep_alive, load, splat, store, vectors
 from refluid.kernels.walk import (
+    BLOCK,
     add_product,
+    band,
     blocks,
+    fold,
     gather,
-    pack_gates,
-    run_parts,
+    longest_first,
     scatter,
-    shift,
-    starting,
-    walk,
+    unfold,
+    visit,
 )
 
 UPDATE, RESET, CANDIDATE = range(3)
 
 
-class Gru(NamedTuple):
-    """The cell of a `walk.Layer`. Its fields are the first arguments of its kernels."""
-
-    weights: Cube
-    reverse: bool
-    origin_mode: bool  # whether the update gate weighs the old state, not the candidate
-    gate_code: int
-    code: int
-
-    @property
-    def forward(self) -> Any:
-        return _forward
-
-
 def prepare(
-    weight: Matrix, transposed: bool, reverse: bool, origin_mode: bool, gate: str, activation: str
-) -> Gru:
-    """A GRU ready to run or, if `transposed`, ready for `backward`."""
-    both, candidate = _halves(weight)
-    weights = pack_gates([*np.split(both, 2, axis=1), candidate], transposed)
-    return Gru(weights, reverse, origin_mode, CODES[gate], CODES[activation])
+    weights: Sequence[Matrix],
+    backwards: Sequence[bool],
+    transposed: bool,
+    origin_mode: bool,
+    gate: str,
+    activation: str,
+) -> Cells:
+    """GRUs without biases, ready for `forward` or, if `transposed`, for `backward`.
+
+    In `origin_mode` the update gate weighs the old state, not the candidate.
+    """
+    width, squares = len(weights[0]), []
+    for both, candidate in map(_halves, weights):
+        squares += [both[:, :width], both[:, width:], candidate]
+    settings = int(origin_mode), CODES[gate], CODES[activation]
+    return Cells.of(settings, squares, backwards, transposed)
 
 
 def _halves(weight: Matrix) -> tuple[Matrix, Matrix]:
     width, flat = len(weight), weight.reshape(-1)
-    return flat[: 2 * width**2].reshape(width, 2 * width), flat[2 * width**2 :].reshape(
-        width, width
-    )
+    both, candidate = flat[: 2 * width**2], flat[2 * width**2 :]
+    return both.reshape(width, 2 * width), candidate.reshape(width, width)
 
 
 @kernel
-def _forward(
+def forward(
+    settings: Settings,
     weights: Cube,
-    reverse: bool,
-    origin_mode: bool,
-    gate_code: int,
-    code: int,
+    directions: Indices,
+    biases: Matrix,
     offsets: Indices,
     inputs: Matrix,
-    bias: Matrix,
     gates: OutMatrix,
     hidden: OutMatrix,
     h0: Matrix,
 ) -> None:
-    """Fills `hidden`. It keeps the activated `gates` unless that has no rows."""
-    width, from_zero = weights.shape[1], not len(h0)
-    need_shape(inputs, len(hidden), 3 * width)
-    need_shape_if_given(bias, 1, 3 * width)
-    need_shape_if_given(gates, len(hidden), 3 * width)
-    need_shape(hidden, len(hidden), width)
-    tokens, owners, bounds = walk(offsets, len(hidden), reverse)
-    state, work = starting(h0, len(offsets) - 1, width), blocks(5, width)
-    u, r, c = vectors(work, UPDATE), vectors(work, RESET), vectors(work, CANDIDATE)
-    h, reset_h = vectors(work, 3), vectors(work, 4)
-    for b in range(len(bounds) - 1):
-        rows, sequences = tokens[bounds[b] : bounds[b + 1]], owners[bounds[b] : bounds[b + 1]]
-        size = len(rows) * (work.shape[2] // LANES)
-        from_zero = from_zero and (b == 0 or sequences[0] > owners[bounds[b] - 1])
-        live = 0 if from_zero else len(rows)  # a zero state adds nothing
-        gather(h, state, sequences, 0, width)
-        for gate in range(3):
-            gather(vectors(work, gate), inputs, rows, gate * width, width)
-            shift(vectors(work, gate), bias, len(rows), gate * width, width)
-        for gate in range(CANDIDATE):
-            add_product(vectors(work, gate), h, weights, gate, live)
-            activate(gate_code, vectors(work, gate), size)
-        for i in range(size):
-            reset_h[i] = r[i] * h[i]
-        add_product(c, reset_h, weights, CANDIDATE, live)
-        activate(code, c, size)
-        for i in range(size):
-            h[i] = c[i] + u[i] * (h[i] - c[i]) if origin_mode else h[i] + u[i] * (c[i] - h[i])
-        scatter(h, state, sequences, 0, width)
-        scatter(h, hidden, rows, 0, width)
-        for gate in range(3 if len(gates) else 0):
-            scatter(vectors(work, gate), gates, rows, gate * width, width)
+    """Fills `hidden`, and `gates`, which may be `inputs`, if it is given."""
+    origin_mode, gate_code, code = settings
+    cells, width = len(directions), weights.shape[1]
+    need_cells(weights, cells, 3)
+    need_shape_if_given(biases, cells, 3 * width)
+    need_shape(inputs, len(hidden), cells * 3 * width)
+    need_shape_if_given(gates, len(hidden), cells * 3 * width)
+    need_shape(hidden, len(hidden), cells * width)
+    need_shape_if_given(h0, len(offsets) - 1, cells * width)
+    order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
+    work, bias = blocks(4, len(order), width), room_for(3, width)
+    h, u, r, c = vectors(work, 0), vectors(work, 1), vectors(work, 2), vectors(work, 3)
+    for cell in range(cells):
+        update, reset, candidate = 3 * cell + UPDATE, 3 * cell + RESET, 3 * cell + CANDIDATE
+        unfold(bias, biases, cell, width)
+        for first in range(0, len(order), BLOCK):
+            block = order[first : first + BLOCK]
+            gather(h, band(h0, cell, width), block)
+            for step in range(offsets[block[0] + 1] - offsets[block[0]]):
+                rows = visit(offsets, block, step, directions[cell], tokens)
+                depth = width if step or len(h0) else 0  # a zero state adds nothing
+                if step % 2:
+                    add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
+                add_product(r, vectors(bias, RESET), h, weights, reset, rows, depth)
+                i = 0
+                for row in range(rows):
+                    token = tokens[row]
+                    for column in range(0, width, LANES):
+                        total = r[i] + load(band(inputs, reset, width), token, column)
+                        gate = activated(gate_code, total)
+                        if len(gates):
+                            store(band(gates, reset, width), token, column, gate)
+                        r[i] = gate * h[i]
+                        i += 1
+                add_product(c, vectors(bias, CANDIDATE), r, weights, candidate, rows, depth)
+                if not step % 2:
+                    add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
+                i = 0
+                for row in range(rows):
+                    token = tokens[row]
+                    for column in range(0, width, LANES):
+                        total = u[i] + load(band(inputs, update, width), token, column)
+                        gate = activated(gate_code, total)
+                        total = c[i] + load(band(inputs, candidate, width), token, column)
+                        new = activated(code, total)
+                        if len(gates):
+                            store(band(gates, update, width), token, column, gate)
+                            store(band(gates, candidate, width), token, column, new)
+                        h[i] = (
+                            new + gate * (h[i] - new) if origin_mode else h[i] + gate * (new - h[i])
+                        )
+                        store(band(hidden, cell, width), token, column, h[i])
+                        i += 1
     keep_alive(work)
+    keep_alive(bias)
 
 
 def backward(
-    cell: Gru,
+    cells: Cells,
     offsets: Indices,
     gates: Matrix,
-    previous: Matrix,
+    hidden: Matrix,
+    h0: Matrix | None,
     d_hidden: Matrix,
-    of_weight: bool = True,
-) -> tuple[OutMatrix, OutMatrix, OutMatrix | None]:
-    """The gradients of the gates' input, the first state and, if asked for, the weight.
-
-    `previous` is the state that each token's step began with.
-    """
-    width = cell.weights.shape[1]
-    d_gates, reset_h = (np.empty(like.shape, np.float32) for like in (gates, previous))
-    by_token = [*map(rows_of, (gates, previous, d_hidden)), d_gates, reset_h]
-    d_state = np.zeros((len(offsets) - 1, width), np.float32)
-
-    def retreat(rows: slice, sequences: slice, offsets: Indices) -> None:
-        own = (matrix[rows] for matrix in by_token)
-        _backward(*cell, offsets, *own, d_state[sequences])
-
-    run_parts(retreat, offsets, len(gates), cell.weights.size)
-    if not of_weight:
-        return d_gates, d_state, None
-    d_weight = np.empty((width, 3 * width), np.float32)
-    d_both, d_candidate = _halves(d_weight)
-    matmul(previous.T, d_gates[:, : 2 * width], out=d_both)
-    matmul(reset_h.T, d_gates[:, 2 * width :], out=d_candidate)
-    return d_gates, d_state, d_weight
+    of_weights: bool = True,
+) -> tuple[OutMatrix, OutMatrix, list[OutMatrix], OutMatrix]:
+    """The gradients of the gates' input, of `h0` if it is given, of each weight, and of biases."""
+    count, width = len(cells.directions), cells.weights.shape[1]
+    d_gates, old, reset_old = (np.empty(m.shape, np.float32) for m in (gates, hidden, hidden))
+    d_h0 = np.empty((0 if h0 is None else len(h0), count * width), np.float32)
+    by_token = [*map(given, (gates, hidden, d_hidden)), d_gates, old, reset_old]
+    d_biases = cells.run(_backward, offsets, by_token, [given(h0), d_h0])
+    d_weights = [np.empty((width, 3 * width), np.float32) for _ in range(count * of_weights)]
+    for cell, (d_both, d_candidate) in enumerate(map(_halves, d_weights)):
+        own, d = slice(cell * width, (cell + 1) * width), d_gates[:, 3 * cell * width :]
+        matmul(old[:, own].T, d[:, : 2 * width], out=d_both)
+        matmul(reset_old[:, own].T, d[:, 2 * width : 3 * width], out=d_candidate)
+    return d_gates, d_h0, d_weights, d_biases
 
 
 @kernel
 def _backward(
+    settings: Settings,
     weights: Cube,
-    reverse: bool,
-    origin_mode: bool,
-    gate_code: int,
-    code: int,
+    directions: Indices,
+    biases: Matrix,
     offsets: Indices,
     gates: Matrix,
-    previous: Matrix,
+    hidden: Matrix,
     d_hidden: Matrix,
     d_gates: OutMatrix,
-    reset_h: OutMatrix,
-    d_state: OutMatrix,
-) -> None:
-    """Each gate's block is overwritten by the gradient of that gate's input."""
-    width = weights.shape[1]
-    need_shape(gates, len(gates), 3 * width)
-    need_shape(previous, len(gates), width)
-    need_shape(d_hidden, len(gates), width)
-    tokens, owners, bounds = walk(offsets, len(gates), reverse)
-    work = blocks(7, width)
-    u, r, c = vectors(work, UPDATE), vectors(work, RESET), vectors(work, CANDIDATE)
-    h, d_h, d_out, d_reset_h = (
-        vectors(work, 3),
-        vectors(work, 4),
-        vectors(work, 5),
-        vectors(work, 6),
-    )
-    for b in range(len(bounds) - 2, -1, -1):
-        rows, sequences = tokens[bounds[b] : bounds[b + 1]], owners[bounds[b] : bounds[b + 1]]
-        size = len(rows) * (work.shape[2] // LANES)
-        gather(h, previous, rows, 0, width)
-        gather(d_h, d_state, sequences, 0, width)
-        gather(d_out, d_hidden, rows, 0, width)
-        for gate in range(3):
-            gather(vectors(work, gate), gates, rows, gate * width, width)
-        for i in range(size):
-            d, change = d_h[i] + d_out[i], c[i] - h[i]
-            taken = 1 - u[i] if origin_mode else u[i]  # the candidate's share of the state
-            u[i] = d * (0 - change if origin_mode else change) * slope(gate_code, u[i])
-            c[i] = d * taken * slope(code, c[i])
-            d_h[i] = d - d * taken
-            d_reset_h[i] = splat(0)
-        add_product(d_reset_h, c, weights, CANDIDATE, len(rows))
-        for i in range(size):
-            d_h[i] += d_reset_h[i] * r[i]
-            r[i], h[i] = d_reset_h[i] * h[i] * slope(gate_code, r[i]), r[i] * h[i]
-        for gate in range(CANDIDATE):
-            add_product(d_h, vectors(work, gate), weights, gate, len(rows))
-        scatter(d_h, d_state, sequences, 0, width)
-        scatter(h, reset_h, rows, 0, width)
-        for gate in range(3):
-            scatter(vectors(work, gate), d_gates, rows, gate * width, width)
+    old: OutMatrix,
+    reset_old: OutMatrix,
+    h0: Matrix,
+    d_h0: OutMatrix,
+) -> OutMatrix:
+    """Returns the biases' gradients. `old` receives the state that each step began with."""
+    origin_mode, gate_code, code = settings
+    cells, width = len(directions), weights.shape[1]
+    need_cells(weights, cells, 3)
+    need_shape(gates, len(hidden), cells * 3 * width)
+    need_shape(hidden, len(hidden), cells * width)
+    need_shape(d_hidden, len(hidden), cells * width)
+    need_shape_if_given(h0, len(offsets) - 1, cells * width)
+    order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
+    work, sums = blocks(5, len(order), width), room_for(3, width)
+    h, d_h, d_u, d_r = vectors(work, 0), vectors(work, 1), vectors(work, 2), vectors(work, 3)
+    d_c, d_biases = vectors(work, 4), np.empty((cells, 3 * width), np.float32)
+    for cell in range(cells):
+        update, reset, candidate = 3 * cell + UPDATE, 3 * cell + RESET, 3 * cell + CANDIDATE
+        unfold(sums, gates[:0], 0, width)
+        for first in range(0, len(order), BLOCK):
+            block = order[first : first + BLOCK]
+            gather(d_h, band(gates[:0], 0, width), block)
+            for step in range(offsets[block[0] + 1] - offsets[block[0]] - 1, -1, -1):
+                rows = visit(offsets, block, step, directions[cell], tokens)
+                depth = width if step or len(h0) else 0
+                if not step:
+                    gather(h, band(h0, cell, width), block)
+                i = 0
+                for row in range(rows):
+                    token, before = tokens[row], tokens[row] - directions[cell]
+                    for p in range(sums.shape[1] // LANES):
+                        at = p * LANES
+                        if step:
+                            h[i] = load(band(hidden, cell, width), before, at)
+                        u = load(band(gates, update, width), token, at)
+                        c = load(band(gates, candidate, width), token, at)
+                        d = d_h[i] + load(band(d_hidden, cell, width), token, at)
+                        taken = d - d * u if origin_mode else d * u  # by the candidate
+                        d_u[i] = d * (h[i] - c if origin_mode else c - h[i]) * slope(gate_code, u)
+                        d_c[i], d_h[i], d_r[i] = taken * slope(code, c), d - taken, splat(0)
+                        vectors(sums, UPDATE)[p] += d_u[i]
+                        vectors(sums, CANDIDATE)[p] += d_c[i]
+                        store(band(d_gates, update, width), token, at, d_u[i])
+                        store(band(d_gates, candidate, width), token, at, d_c[i])
+                        store(band(old, cell, width), token, at, h[i])
+                        i += 1
+                add_product(d_r, d_r, d_c, weights, candidate, rows, width)
+                i = 0
+                for row in range(rows):
+                    token = tokens[row]
+                    for p in range(sums.shape[1] // LANES):
+                        at = p * LANES
+                        r = load(band(gates, reset, width), token, at)
+                        d_h[i] += d_r[i] * r
+                        d_r[i] *= h[i] * slope(gate_code, r)
+                        vectors(sums, RESET)[p] += d_r[i]
+                        store(band(d_gates, reset, width), token, at, d_r[i])
+                        store(band(reset_old, cell, width), token, at, r * h[i])
+                        i += 1
+                add_product(d_h, d_h, d_u, weights, update, rows, depth)
+                add_product(d_h, d_h, d_r, weights, reset, rows, depth)
+            scatter(d_h, band(d_h0, cell, width), block)
+        fold(sums, d_biases, cell, width)
     keep_alive(work)
+    return d_biases

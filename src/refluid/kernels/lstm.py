@@ -1,219 +1,241 @@
-"""An LSTM over whole sequences, forward and backward.
+"""LSTMs over whole sequences, forward and backward.
 
-Its gates are candidate, input, forget and output, in that order. Peepholes are a [3, width]
-matrix for the last three.
+The gates are candidate, input, forget and output, in that order. A cell's row of biases may go on
+with the peepholes of the last three.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
-from refluid.kernels.activations import CODES, activate, slope
-from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper, kernel
-from refluid.kernels.matmul import need_shape, need_shape_if_given
-from refluid.kernels.simd import LANES, Vectors, keep_alive, load, splat, vectors
+from refluid.kernels.activations import CODES, activated, slope
+from refluid.kernels.cells import Cells, Settings, given, need_cells
+from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
+from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
+from refluid.kernels.simd import LANES, keep_alive, load, splat, store, vectors
 from refluid.kernels.walk import (
+    BLOCK,
     add_product,
+    band,
     blocks,
+    fold,
     gather,
-    given,
-    pack_gates,
-    run_parts,
+    longest_first,
     scatter,
-    shift,
-    starting,
-    walk,
+    unfold,
+    visit,
 )
 
-CANDIDATE, INPUT, FORGET, OUTPUT = range(4)
-
-
-class Lstm(NamedTuple):
-    """The cell of a `walk.Layer`. Its fields are the first arguments of its kernels."""
-
-    weights: Cube
-    reverse: bool
-    gate_code: int
-    cell_code: int
-    candidate_code: int
-    peepholes: Matrix = given(None)
-
-    @property
-    def forward(self) -> Any:
-        return _forward
+CANDIDATE, INPUT, FORGET, OUTPUT, INPUT_PEEP, FORGET_PEEP, OUTPUT_PEEP = range(7)
 
 
 def prepare(
-    weight: Matrix, transposed: bool, reverse: bool, gate: str, cell: str, candidate: str
-) -> Lstm:
-    """An LSTM without peepholes, ready to run or, if `transposed`, ready for `backward`."""
-    weights = pack_gates(np.split(weight, 4, axis=1), transposed)
-    return Lstm(weights, reverse, CODES[gate], CODES[cell], CODES[candidate])
-
-
-@helper
-def _peep(out: Vectors, x: Vectors, peepholes: Matrix, gate: int, rows: int) -> None:
-    """out += x * (that gate's peepholes), if there are any."""
-    i = 0
-    for _ in range(rows if len(peepholes) else 0):
-        for column in range(0, peepholes.shape[1], LANES):
-            out[i] += x[i] * load(peepholes, gate - INPUT, column)
-            i += 1
+    weights: Sequence[Matrix],
+    backwards: Sequence[bool],
+    transposed: bool,
+    gate: str,
+    cell: str,
+    candidate: str,
+) -> Cells:
+    """LSTMs without biases, ready for `forward` or, if `transposed`, for `backward`."""
+    squares = [square for weight in weights for square in np.split(weight, 4, axis=1)]
+    return Cells.of((CODES[gate], CODES[cell], CODES[candidate]), squares, backwards, transposed)
 
 
 @kernel
-def _forward(
+def forward(
+    settings: Settings,
     weights: Cube,
-    reverse: bool,
-    gate_code: int,
-    cell_code: int,
-    candidate_code: int,
-    peepholes: Matrix,
+    directions: Indices,
+    biases: Matrix,
     offsets: Indices,
     inputs: Matrix,
-    bias: Matrix,
     gates: OutMatrix,
     hidden: OutMatrix,
-    cells: OutMatrix,
+    memory: OutMatrix,
     h0: Matrix,
     c0: Matrix,
 ) -> None:
-    """Fills `hidden` and `cells`. It keeps the activated `gates` unless that has no rows."""
-    width, count = weights.shape[1], len(offsets) - 1
-    need_shape(inputs, len(hidden), 4 * width)
-    need_shape_if_given(bias, 1, 4 * width)
-    need_shape_if_given(gates, len(hidden), 4 * width)
-    need_shape(hidden, len(hidden), width)
-    need_shape(cells, len(hidden), width)
-    need_shape_if_given(peepholes, 3, width)
-    tokens, owners, bounds = walk(offsets, len(hidden), reverse)
-    h_state, c_state, work = (
-        starting(h0, count, width),
-        starting(c0, count, width),
-        blocks(6, width),
-    )
-    new, admit = vectors(work, CANDIDATE), vectors(work, INPUT)
-    retain, emit = vectors(work, FORGET), vectors(work, OUTPUT)
+    """Fills `hidden` and, if they are given, `memory` and `gates`, which may be `inputs`."""
+    gate_code, cell_code, candidate_code = settings
+    cells, width = len(directions), weights.shape[1]
+    need_cells(weights, cells, 4)
+    need_shape_if_given(biases, cells, (7 if biases.shape[1] > 4 * width else 4) * width)
+    need_shape(inputs, len(hidden), cells * 4 * width)
+    need_shape_if_given(gates, len(hidden), cells * 4 * width)
+    need_shape(hidden, len(hidden), cells * width)
+    need_shape_if_given(memory, len(hidden), cells * width)
+    need_shape_if_given(h0, len(offsets) - 1, cells * width)
+    need_shape_if_given(c0, len(offsets) - 1, cells * width)
+    order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
+    work, bias = blocks(6, len(order), width), room_for(7, width)
     h, c = vectors(work, 4), vectors(work, 5)
-    for b in range(len(bounds) - 1):
-        rows, sequences = tokens[bounds[b] : bounds[b + 1]], owners[bounds[b] : bounds[b + 1]]
-        size = len(rows) * (work.shape[2] // LANES)
-        gather(h, h_state, sequences, 0, width)
-        gather(c, c_state, sequences, 0, width)
-        for turn in range(4):
-            gate = 3 - turn if b % 2 else turn  # the weights used last are still in the cache
-            gather(vectors(work, gate), inputs, rows, gate * width, width)
-            shift(vectors(work, gate), bias, len(rows), gate * width, width)
-            add_product(vectors(work, gate), h, weights, gate, len(rows))
-        activate(candidate_code, new, size)
-        for gate in range(INPUT, OUTPUT):
-            _peep(vectors(work, gate), c, peepholes, gate, len(rows))
-            activate(gate_code, vectors(work, gate), size)
-        for i in range(size):
-            h[i] = c[i] = new[i] * admit[i] + c[i] * retain[i]
-        _peep(emit, c, peepholes, OUTPUT, len(rows))
-        activate(gate_code, emit, size)
-        activate(cell_code, h, size)
-        for i in range(size):
-            h[i] *= emit[i]
-        scatter(h, h_state, sequences, 0, width)
-        scatter(c, c_state, sequences, 0, width)
-        scatter(h, hidden, rows, 0, width)
-        scatter(c, cells, rows, 0, width)
-        for gate in range(4 if len(gates) else 0):
-            scatter(vectors(work, gate), gates, rows, gate * width, width)
+    for cell in range(cells):
+        left = 4 * cell
+        unfold(bias, biases, cell, width)
+        for first in range(0, len(order), BLOCK):
+            block = order[first : first + BLOCK]
+            gather(h, band(h0, cell, width), block)
+            gather(c, band(c0, cell, width), block)
+            for step in range(offsets[block[0] + 1] - offsets[block[0]]):
+                rows = visit(offsets, block, step, directions[cell], tokens)
+                depth = width if step or len(h0) else 0  # a zero state adds nothing
+                for turn in range(4):
+                    k = 3 - turn if step % 2 else turn  # the weights used last are still cached
+                    add_product(
+                        vectors(work, k), vectors(bias, k), h, weights, left + k, rows, depth
+                    )
+                i = 0
+                for row in range(rows):
+                    token = tokens[row]
+                    for p in range(bias.shape[1] // LANES):
+                        at = p * LANES
+                        new = vectors(work, CANDIDATE)[i] + load(
+                            band(inputs, left + CANDIDATE, width), token, at
+                        )
+                        admit = vectors(work, INPUT)[i] + load(
+                            band(inputs, left + INPUT, width), token, at
+                        )
+                        retain = vectors(work, FORGET)[i] + load(
+                            band(inputs, left + FORGET, width), token, at
+                        )
+                        emit = vectors(work, OUTPUT)[i] + load(
+                            band(inputs, left + OUTPUT, width), token, at
+                        )
+                        new = activated(candidate_code, new)
+                        admit = activated(gate_code, admit + c[i] * vectors(bias, INPUT_PEEP)[p])
+                        retain = activated(gate_code, retain + c[i] * vectors(bias, FORGET_PEEP)[p])
+                        c[i] = new * admit + c[i] * retain
+                        emit = activated(gate_code, emit + c[i] * vectors(bias, OUTPUT_PEEP)[p])
+                        h[i] = emit * activated(cell_code, c[i])
+                        store(band(hidden, cell, width), token, at, h[i])
+                        if len(memory):
+                            store(band(memory, cell, width), token, at, c[i])
+                        if len(gates):
+                            store(band(gates, left + CANDIDATE, width), token, at, new)
+                            store(band(gates, left + INPUT, width), token, at, admit)
+                            store(band(gates, left + FORGET, width), token, at, retain)
+                            store(band(gates, left + OUTPUT, width), token, at, emit)
+                        i += 1
     keep_alive(work)
+    keep_alive(bias)
 
 
 def backward(
-    cell: Lstm,
+    cells: Cells,
     offsets: Indices,
     gates: Matrix,
-    old_cells: Matrix,
-    cells: Matrix,
-    d_hidden: Matrix,
-    d_cells: Matrix | None,
-) -> tuple[OutMatrix, OutMatrix, OutMatrix]:
-    """The gradients of the gates' input, the first hidden state and the first cell.
+    states: tuple[Matrix, Matrix],
+    firsts: tuple[Matrix | None, Matrix | None],
+    d_states: tuple[Matrix, Matrix | None],
+) -> tuple[OutMatrix, OutMatrix, OutMatrix, list[OutMatrix], OutMatrix]:
+    """The gradients of the gates' input, the `firsts` that are given, each weight, and biases.
 
-    `old_cells` are the cells that each token's step began with.
+    Each pair is of hidden states and then of memories.
     """
-    d_gates = np.empty(gates.shape, np.float32)
-    by_token = [*map(given, (gates, old_cells, cells, d_hidden, d_cells)), d_gates]
-    d_h0, d_c0 = (np.zeros((len(offsets) - 1, cell.weights.shape[1]), np.float32) for _ in "hc")
-
-    def retreat(rows: slice, sequences: slice, offsets: Indices) -> None:
-        own = (matrix[rows] for matrix in by_token)
-        _backward(*cell, offsets, *own, d_h0[sequences], d_c0[sequences])
-
-    run_parts(retreat, offsets, len(gates), cell.weights.size)
-    return d_gates, d_h0, d_c0
+    count = len(cells.directions)
+    d_gates, old = (np.empty(like.shape, np.float32) for like in (gates, states[0]))
+    d_h0, d_c0 = (np.empty(given(first).shape, np.float32) for first in firsts)
+    by_token = [*map(given, (gates, *states, *d_states)), d_gates, old]
+    d_biases = cells.run(_backward, offsets, by_token, [*map(given, firsts), d_h0, d_c0])
+    d_weights = [
+        matmul(own.T, d) for own, d in zip(np.hsplit(old, count), np.hsplit(d_gates, count))
+    ]
+    return d_gates, d_h0, d_c0, d_weights, d_biases
 
 
 @kernel
 def _backward(
+    settings: Settings,
     weights: Cube,
-    reverse: bool,
-    gate_code: int,
-    cell_code: int,
-    candidate_code: int,
-    peepholes: Matrix,
+    directions: Indices,
+    biases: Matrix,
     offsets: Indices,
     gates: Matrix,
-    old_cells: Matrix,
-    cells: Matrix,
+    hidden: Matrix,
+    memory: Matrix,
     d_hidden: Matrix,
-    d_cells: Matrix,
+    d_memory: Matrix,
     d_gates: OutMatrix,
-    d_h_state: OutMatrix,
-    d_c_state: OutMatrix,
-) -> None:
-    """Each gate's block is overwritten by the gradient of that gate's input."""
-    width = weights.shape[1]
-    need_shape(gates, len(gates), 4 * width)
-    for states in (old_cells, cells, d_hidden):
-        need_shape(states, len(gates), width)
-    need_shape_if_given(d_cells, len(gates), width)
-    need_shape_if_given(peepholes, 3, width)
-    tokens, owners, bounds = walk(offsets, len(gates), reverse)
-    work = blocks(9, width)
-    new, admit = vectors(work, CANDIDATE), vectors(work, INPUT)
-    retain, emit = vectors(work, FORGET), vectors(work, OUTPUT)
-    d_h, d_c, d_out = vectors(work, 4), vectors(work, 5), vectors(work, 6)
-    old_c, squashed = vectors(work, 7), vectors(work, 8)
-    for b in range(len(bounds) - 2, -1, -1):
-        rows, sequences = tokens[bounds[b] : bounds[b + 1]], owners[bounds[b] : bounds[b + 1]]
-        size = len(rows) * (work.shape[2] // LANES)
-        gather(d_h, d_h_state, sequences, 0, width)
-        gather(d_c, d_c_state, sequences, 0, width)
-        if len(d_cells):
-            gather(d_out, d_cells, rows, 0, width)
-            for i in range(size):
-                d_c[i] += d_out[i]
-        gather(d_out, d_hidden, rows, 0, width)
-        gather(old_c, old_cells, rows, 0, width)
-        gather(squashed, cells, rows, 0, width)
-        activate(cell_code, squashed, size)
-        for gate in range(4):
-            gather(vectors(work, gate), gates, rows, gate * width, width)
-        for i in range(size):
-            d = d_h[i] + d_out[i]
-            d_c[i] += d * emit[i] * slope(cell_code, squashed[i])
-            emit[i] = d * squashed[i] * slope(gate_code, emit[i])
-            d_h[i] = splat(0)
-        _peep(d_c, emit, peepholes, OUTPUT, len(rows))
-        for i in range(size):
-            d, g, a, f = d_c[i], new[i], admit[i], retain[i]
-            new[i] = d * a * slope(candidate_code, g)
-            admit[i] = d * g * slope(gate_code, a)
-            retain[i] = d * old_c[i] * slope(gate_code, f)
-            d_c[i] = d * f
-        for gate in range(INPUT, OUTPUT):
-            _peep(d_c, vectors(work, gate), peepholes, gate, len(rows))
-        for turn in range(4):
-            gate = 3 - turn if b % 2 else turn
-            add_product(d_h, vectors(work, gate), weights, gate, len(rows))
-            scatter(vectors(work, gate), d_gates, rows, gate * width, width)
-        scatter(d_h, d_h_state, sequences, 0, width)
-        scatter(d_c, d_c_state, sequences, 0, width)
+    old: OutMatrix,
+    h0: Matrix,
+    c0: Matrix,
+    d_h0: OutMatrix,
+    d_c0: OutMatrix,
+) -> OutMatrix:
+    """Returns the biases' gradients. `old` receives the hidden state that each step began with."""
+    gate_code, cell_code, candidate_code = settings
+    cells, width = len(directions), weights.shape[1]
+    need_cells(weights, cells, 4)
+    need_shape(biases, cells, (7 if biases.shape[1] > 4 * width else 4) * width)
+    need_shape(gates, len(hidden), cells * 4 * width)
+    need_shape(hidden, len(hidden), cells * width)
+    need_shape(memory, len(hidden), cells * width)
+    need_shape(d_hidden, len(hidden), cells * width)
+    need_shape_if_given(d_memory, len(hidden), cells * width)
+    need_shape_if_given(h0, len(offsets) - 1, cells * width)
+    need_shape_if_given(c0, len(offsets) - 1, cells * width)
+    order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
+    work, bias, sums = blocks(8, len(order), width), room_for(7, width), room_for(7, width)
+    d_h, d_c, first_h, first_c = (
+        vectors(work, 4),
+        vectors(work, 5),
+        vectors(work, 6),
+        vectors(work, 7),
+    )
+    d_biases = np.empty(biases.shape, np.float32)
+    for cell in range(cells):
+        left = 4 * cell
+        unfold(bias, biases, cell, width)
+        unfold(sums, biases[:0], 0, width)
+        for first in range(0, len(order), BLOCK):
+            block = order[first : first + BLOCK]
+            gather(d_h, band(gates[:0], 0, width), block)
+            gather(d_c, band(gates[:0], 0, width), block)
+            gather(first_h, band(h0, cell, width), block)
+            gather(first_c, band(c0, cell, width), block)
+            for step in range(offsets[block[0] + 1] - offsets[block[0]] - 1, -1, -1):
+                rows = visit(offsets, block, step, directions[cell], tokens)
+                i = 0
+                for row in range(rows):
+                    token, before = tokens[row], tokens[row] - directions[cell]
+                    for p in range(bias.shape[1] // LANES):
+                        at = p * LANES
+                        new = load(band(gates, left + CANDIDATE, width), token, at)
+                        admit = load(band(gates, left + INPUT, width), token, at)
+                        retain = load(band(gates, left + FORGET, width), token, at)
+                        emit = load(band(gates, left + OUTPUT, width), token, at)
+                        c = load(band(memory, cell, width), token, at)
+                        old_c = load(band(memory, cell, width), before, at) if step else first_c[i]
+                        old_h = load(band(hidden, cell, width), before, at) if step else first_h[i]
+                        store(band(old, cell, width), token, at, old_h)
+                        squashed = activated(cell_code, c)
+                        d = d_h[i] + load(band(d_hidden, cell, width), token, at)
+                        d_emit = d * squashed * slope(gate_code, emit)
+                        d = d_c[i] + d * emit * slope(cell_code, squashed)
+                        d += d_emit * vectors(bias, OUTPUT_PEEP)[p]
+                        if len(d_memory):
+                            d += load(band(d_memory, cell, width), token, at)
+                        d_admit = d * new * slope(gate_code, admit)
+                        d_retain = d * old_c * slope(gate_code, retain)
+                        vectors(work, CANDIDATE)[i] = d * admit * slope(candidate_code, new)
+                        vectors(work, INPUT)[i], vectors(work, FORGET)[i] = d_admit, d_retain
+                        vectors(work, OUTPUT)[i] = d_emit
+                        d = d * retain + d_admit * vectors(bias, INPUT_PEEP)[p]
+                        d_h[i], d_c[i] = splat(0), d + d_retain * vectors(bias, FORGET_PEEP)[p]
+                        for k in range(4):
+                            vectors(sums, k)[p] += vectors(work, k)[i]
+                            store(band(d_gates, left + k, width), token, at, vectors(work, k)[i])
+                        vectors(sums, INPUT_PEEP)[p] += d_admit * old_c
+                        vectors(sums, FORGET_PEEP)[p] += d_retain * old_c
+                        vectors(sums, OUTPUT_PEEP)[p] += d_emit * c
+                        i += 1
+                for turn in range(4 if step or len(h0) else 0):
+                    k = 3 - turn if step % 2 else turn
+                    add_product(d_h, d_h, vectors(work, k), weights, left + k, rows, width)
+            scatter(d_h, band(d_h0, cell, width), block)
+            scatter(d_c, band(d_c0, cell, width), block)
+        fold(sums, d_biases, cell, width)
     keep_alive(work)
+    keep_alive(bias)
+    return d_biases

@@ -1,59 +1,78 @@
-"""Projecting a recurrence's input to the width of its gates, on the calling thread."""
+"""Projecting a recurrence's input to the width of its gates."""
 
 import threading
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from refluid.kernels import pool
 from refluid.kernels.activations import IDENTITY
 from refluid.kernels.jit import Indices, Matrix, OutIndices, OutMatrix, kernel
 from refluid.kernels.matmul import ABSENT, Packed, need_shape, product, rows_of
 from refluid.kernels.simd import LANES, load, store
+from refluid.kernels.tile import ROWS
 
-_REMEMBERED = 1 << 22  # floats, at most, in one `Embedded`
+_REMEMBERED = 1 << 23  # floats, at most, in one `Embedded`
+_COPY = 16  # the multiply-adds that take as long as copying a number
 
 
-class Projected:
-    """x @ weight + bias"""
+class Projection:
+    """What makes the gates' inputs of each token."""
 
-    def __init__(self, weight: Packed, bias: Matrix) -> None:
-        self.panels, self.bias, self.width = weight.panels, bias, weight.shape[1]
-        self.work = weight.panels.size  # multiply-adds for each row
+    width: int
+    work: int  # multiply-adds for each token
 
-    def of(self, x: Matrix) -> OutMatrix:
-        """The projection of each row."""
-        out = np.empty((len(x), self.width), np.float32)
-        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, out)
+    def fill(self, x: Any, out: OutMatrix) -> None:
+        """`of`, on this thread alone."""
+        raise NotImplementedError
+
+    def of(self, x: Any) -> OutMatrix:
+        """The projection of each token, on the pool."""
+        out, count = np.empty((len(x), self.width), np.float32), pool.shares(len(x) * self.work)
+        if count == 1:
+            self.fill(x, out)
+        else:
+            pool.run([partial(self.fill, x[s], out[s]) for s in pool.spans(len(x), count, ROWS)])
         return out
 
 
-class Embedded:
-    """table[ids] @ weight + bias
+class Projected(Projection):
+    """x @ weight + bias"""
+
+    def __init__(self, weight: Packed, bias: Matrix) -> None:
+        self.panels, self.bias = weight.panels, bias
+        self.width, self.work = weight.shape[1], weight.panels.size
+
+    def fill(self, x: Matrix, out: OutMatrix) -> None:
+        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, out)
+
+
+class Embedded(Projection):
+    """table[ids] @ weight + bias, or IndexError if an id is not in the table.
 
     Text repeats its words, so the rows of the first few thousand ids that it meets are kept.
     A kept row has exactly the bits that computing it again would give.
     """
 
-    work = 0
-
     def __init__(self, table: Matrix, projected: Projected) -> None:
         self.table, self.projected, width = table, projected, projected.width
+        self.width, self.work = width, _COPY * width
         self.rows = np.empty((min(len(table), _REMEMBERED // width), width), np.float32)
         self.places = np.full(len(table), -1, np.int64)  # of each id's row, if it is kept
         self.count, self.keeping = 0, threading.Lock()
 
-    def of(self, ids: Indices) -> OutMatrix:
-        """The projection of each id's row. Raises IndexError if one is not in the table."""
-        out = np.empty((len(ids), self.projected.width), np.float32)
-        unknown = np.empty(len(ids), np.int64)
-        if count := _recall(ids, self.places, self.rows, out, unknown):
-            ids = ids[unknown[:count]]
-            out[unknown[:count]] = rows = self.projected.of(self.table[ids])
+    def fill(self, x: Indices, out: OutMatrix) -> None:
+        unknown = np.empty(len(x), np.int64)
+        if count := _recall(x, self.places, self.rows, out, unknown):
+            ids, rows = x[unknown[:count]], np.empty((count, self.width), np.float32)
+            self.projected.fill(self.table[ids], rows)
+            out[unknown[:count]] = rows
             if self.count < len(self.rows) and self.keeping.acquire(blocking=False):
                 try:
                     self._keep(ids, rows)
                 finally:
                     self.keeping.release()
-        return out
 
     def _keep(self, ids: Indices, rows: Matrix) -> None:
         ids, firsts = np.unique(ids, return_index=True)

@@ -10,9 +10,9 @@ from refluid.runtime.plan import Plan
 BIAS = fluid.ParamAttr(initializer=fluid.initializer.Normal())
 
 
-def gru(x, reverse=False, shift=BIAS, act=None, **options):
-    gates = layers.fc(x, 99, bias_attr=shift, act=act)
-    return layers.dynamic_gru(gates, 33, bias_attr=BIAS, is_reverse=reverse, **options)
+def gru(x, reverse=False, shift=BIAS, act=None, width=33, **options):
+    gates = layers.fc(x, 3 * width, bias_attr=shift, act=act)
+    return layers.dynamic_gru(gates, width, bias_attr=BIAS, is_reverse=reverse, **options)
 
 
 def lstm(x, reverse=False):
@@ -31,6 +31,7 @@ NETS = {
     "no bias": (lambda x: [gru(x, shift=False)], ["projected_gru"]),
     "one bias": (lambda x: joined(gru(x), gru(x, shift=False)), APART),
     "unlike": (lambda x: joined(gru(x), gru(x, origin_mode=True)), APART),
+    "narrower": (lambda x: joined(gru(x), gru(x, width=32)), APART),
     "stacked": (lambda x: joined(gru(x), gru(x), axis=0), APART),
     "one way fetched": (lambda x: [*joined(ahead := gru(x), gru(x, True)), ahead], APART),
     "activated": (lambda x: [gru(x, act="tanh")], ["fc", "gru"]),

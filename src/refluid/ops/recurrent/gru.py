@@ -38,6 +38,10 @@ class GruCell(Op):
         """Of the gates, and of the candidate."""
         return self.gate_activation, self.activation
 
+    def settings(self) -> tuple[Any, ...]:
+        """What a kernel needs to know of the attributes."""
+        return self.origin_mode, *self.activation_names()
+
     def activations(self) -> list[Activation]:
         return [activation(name) for name in self.activation_names()]
 

@@ -44,12 +44,16 @@ class LstmCell(Op):
     cell_clip = proj_clip = 0.0
     proj_activation = "identity"
 
+    def settings(self) -> tuple[str, ...]:
+        """What a kernel needs to know of the attributes."""
+        return self.gate_activation, self.cell_activation, self.candidate_activation
+
     def activations(self) -> list[Activation]:
         """Of the gates, the cell, the candidate and the projection."""
         # Fluid squashes a projection as it does the cell, whichever activation is named for it.
         squashes = activation(self.proj_activation) is not ACTIVATIONS["identity"]
-        names = self.gate_activation, self.cell_activation, self.candidate_activation
-        return [activation(name) for name in (*names, self.cell_activation if squashes else "")]
+        names = *self.settings(), self.cell_activation if squashes else ""
+        return [activation(name) for name in names]
 
     def specs(
         self, input: Spec, h0: Spec | None, c0: Spec | None, weight: Spec, bias: Spec

@@ -60,6 +60,7 @@ class Projected(Op):
             len(given) for given in (self.backwards, projection, shift, weight, bias) if given
         }
         need(counts == {len(self.backwards)}, "each recurrence needs one of every weight")
+        need(len({w.shape for w in weight}) == 1, "the recurrences must be equally wide")
         if ids:
             need(x.ndim == 2 and size(ids.shape[1:]) in (1, -1), "Ids must have one id in each row")
             x = x.but((ids.shape[0], x.shape[1]), lod=ids.lod)

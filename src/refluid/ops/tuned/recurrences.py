@@ -8,7 +8,6 @@ from refluid import kernels
 from refluid.ops import sequences, tuned_kernel
 from refluid.ops.backward import backward_of
 from refluid.ops.math.mul import as_matrix
-from refluid.ops.recurrent.common import earlier
 from refluid.ops.recurrent.gru import GruCell, gru, gru_unit
 from refluid.ops.recurrent.lstm import LstmCell, lstm
 from refluid.ops.recurrent.projected import Projected
@@ -34,27 +33,29 @@ def _projection_worth_it(self: Any, x: Spec, ids: Spec | None, weight: list[Spec
     return _worth_it(self, ids or x, weight[0])
 
 
-def _gru_cell(op: GruCell, weight: Tensor, reverse: bool, transposed: bool = False) -> Any:
-    settings = reverse, op.origin_mode, *op.activation_names()
-    return derived(weight, kernels.gru.prepare, transposed, *settings)
+def _prepare(op: Any, weights: list[Array], backwards: list[bool], transposed: bool) -> Any:
+    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
+    return family.prepare(weights, backwards, transposed, *op.settings())
 
 
-def _lstm_cell(
-    op: LstmCell, weight: Tensor, bias: Array, reverse: bool, transposed: bool = False
-) -> Any:
-    names = op.gate_activation, op.cell_activation, op.candidate_activation
-    cell = derived(weight, kernels.lstm.prepare, transposed, reverse, *names)
-    return cell._replace(peepholes=op.split_bias(bias)[1]) if op.use_peepholes else cell
+def _cell(op: Any, weight: Tensor, bias: Array | None, reverse: bool, transposed: bool) -> Any:
+    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
+    cell = derived(weight, _prepare_one, family, reverse, transposed, op.settings())
+    return cell if bias is None else cell._replace(biases=kernels.matmul.rows_of(bias))
+
+
+def _prepare_one(weight: Array, family: Any, reverse: bool, transposed: bool, settings: Any) -> Any:
+    return family.prepare([weight], [reverse], transposed, *settings)
 
 
 def _run(
-    cell: Any, offsets: Array, x: Array, bias: Array | None, firsts: list[Any], keep: bool
+    kernel: Any, cell: Any, offsets: Array, x: Array, firsts: list[Any], keep: bool
 ) -> tuple[Any, ...]:
     """Each of the cell's states, and then its gates if they are to be kept."""
+    given = kernels.cells.given
     states = [np.empty((len(x), cell.weights.shape[1]), np.float32) for _ in firsts]
     gates = np.empty(x.shape, np.float32) if keep else None
-    layer = kernels.walk.Layer(cell, kernels.walk.given(bias))
-    kernels.walk.run_layers([layer], offsets, x, states, firsts, gates)
+    cell.run(kernel, offsets, [given(x), given(gates), *states], [*map(given, firsts)])
     return *states, gates
 
 
@@ -62,8 +63,9 @@ def _run(
 def _gru(
     self: gru, input: Array, input_spec: Spec, h0: Any, weight_tensor: Tensor, bias: Any
 ) -> tuple[Any, ...]:
-    cell, level = _gru_cell(self, weight_tensor, self.is_reverse), sequences(input_spec, "Input")
-    hidden, gates = _run(cell, level.offsets, input, bias, [h0], "batch_gate" in self.wanted)
+    cell = _cell(self, weight_tensor, bias, self.is_reverse, False)
+    offsets, keep = sequences(input_spec, "Input").offsets, "batch_gate" in self.wanted
+    hidden, gates = _run(kernels.gru.forward, cell, offsets, input, [h0], keep)
     return hidden, gates, None, hidden
 
 
@@ -77,10 +79,11 @@ def _gru_backward(
     batch_gate: Array,
     d_hidden: Array,
 ) -> tuple[Any, ...]:
-    level, cell = sequences(input_spec), _gru_cell(self, weight_tensor, self.is_reverse, True)
-    old = earlier(hidden, h0, level, self.is_reverse)
-    gradients = kernels.gru.backward(cell, level.offsets, batch_gate, old, d_hidden)
-    return *gradients, gradients[0].sum(0, keepdims=True)
+    cell = _cell(self, weight_tensor, None, self.is_reverse, True)
+    d_input, d_h0, (d_weight,), d_bias = kernels.gru.backward(
+        cell, sequences(input_spec).offsets, batch_gate, hidden, h0, d_hidden
+    )
+    return d_input, d_h0, d_weight, d_bias
 
 
 @tuned_kernel("gru_unit", when=_worth_it)
@@ -88,8 +91,9 @@ def _gru_unit(
     self: gru_unit, input: Array, hidden_prev: Array, weight_tensor: Tensor, bias: Any
 ) -> tuple[Any, ...]:
     """Each row is a sequence of one token."""
-    cell, offsets = _gru_cell(self, weight_tensor, False), np.arange(len(input) + 1)
-    hidden, gates = _run(cell, offsets, input, bias, [hidden_prev], "gate" in self.wanted)
+    cell, offsets = _cell(self, weight_tensor, bias, False, False), np.arange(len(input) + 1)
+    keep = "gate" in self.wanted
+    hidden, gates = _run(kernels.gru.forward, cell, offsets, input, [hidden_prev], keep)
     return gates, None, hidden
 
 
@@ -97,10 +101,12 @@ def _gru_unit(
 def _gru_unit_backward(
     self: gru_unit, hidden_prev: Array, weight_tensor: Tensor, gate: Array, d_hidden: Array
 ) -> tuple[Any, ...]:
-    cell, offsets = _gru_cell(self, weight_tensor, False, True), np.arange(len(gate) + 1)
-    of_weight = "d_weight" in self.wanted
-    gradients = kernels.gru.backward(cell, offsets, gate, hidden_prev, d_hidden, of_weight)
-    return *gradients, gradients[0].sum(0, keepdims=True) if "d_bias" in self.wanted else None
+    cell, offsets = _cell(self, weight_tensor, None, False, True), np.arange(len(gate) + 1)
+    unread = hidden_prev  # in place of the states that later steps would begin with
+    d_input, d_hidden_prev, d_weights, d_bias = kernels.gru.backward(
+        cell, offsets, gate, unread, hidden_prev, d_hidden, "d_weight" in self.wanted
+    )
+    return d_input, d_hidden_prev, d_weights[0] if d_weights else None, d_bias
 
 
 @tuned_kernel("lstm", when=_worth_it)
@@ -113,10 +119,10 @@ def _lstm(
     weight_tensor: Tensor,
     bias: Array,
 ) -> tuple[Any, ...]:
-    cell = _lstm_cell(self, weight_tensor, bias, self.is_reverse)
+    cell = _cell(self, weight_tensor, bias, self.is_reverse, False)
     offsets, keep = sequences(input_spec, "Input").offsets, "batch_gate" in self.wanted
-    hidden, cells, gates = _run(cell, offsets, input, self.split_bias(bias)[0], [h0, c0], keep)
-    return hidden, cells, gates, cells
+    hidden, memory, gates = _run(kernels.lstm.forward, cell, offsets, input, [h0, c0], keep)
+    return hidden, memory, gates, memory
 
 
 @tuned_kernel("lstm_backward", when=_worth_it)
@@ -133,33 +139,29 @@ def _lstm_backward(
     d_hidden: Array,
     d_cell: Array | None,
 ) -> tuple[Array, ...]:
-    level, step = (
-        sequences(input_spec),
-        _lstm_cell(self, weight_tensor, bias, self.is_reverse, True),
+    cells = _cell(self, weight_tensor, bias, self.is_reverse, True)
+    d_input, d_h0, d_c0, (d_weight,), d_bias = kernels.lstm.backward(
+        cells,
+        sequences(input_spec).offsets,
+        batch_gate,
+        (hidden, cell),
+        (h0, c0),
+        (d_hidden, d_cell),
     )
-    old_h, old_c = (earlier(*pair, level, self.is_reverse) for pair in ((hidden, h0), (cell, c0)))
-    d_x, d_h0, d_c0 = kernels.lstm.backward(
-        step, level.offsets, batch_gate, old_c, cell, d_hidden, d_cell
-    )
-    d_weight = kernels.matmul.matmul(old_h.T, d_x)
-    return d_x, d_h0, d_c0, d_weight, self.bias_gradient(d_x, old_c, cell)
+    return d_input, d_h0, d_c0, d_weight, d_bias
 
 
-def _layers(op: Projected, table: list[Tensor], *weights: list[Tensor]) -> list[Any]:
-    layers, left = [], 0
-    for reverse, projection, shift, weight, bias in op.branches(*weights):
-        if isinstance(op, GruCell):
-            cell, own = _gru_cell(op, weight, reverse), bias.data if bias else 0
-        elif isinstance(op, LstmCell):
-            cell, own = _lstm_cell(op, weight, bias.data, reverse), op.split_bias(bias.data)[0]
-        packed = derived(projection, kernels.matmul.pack)
-        biases = np.zeros((1, packed.shape[1]), np.float32) + own + (shift.data if shift else 0)
-        feed: Any = kernels.projection.Projected(packed, biases)
-        if table:
-            feed = kernels.projection.Embedded(table[0].data, feed)
-        columns = slice(left, left := left + len(weight.data))
-        layers.append(kernels.walk.Layer(cell, projection=feed, columns=columns))
-    return layers
+def _layer(op: Projected, *tensors: list[Tensor]) -> Any:
+    table, projections, shifts, weights, biases = ([t.data for t in each] for each in tensors)
+    cells = _prepare(op, weights, op.backwards, False)
+    if biases:
+        cells = cells._replace(biases=np.vstack(biases))
+    shift = np.concatenate(shifts, None)[None] if shifts else kernels.matmul.ABSENT
+    feed: Any = kernels.projection.Projected(kernels.matmul.pack(np.hstack(projections)), shift)
+    if table:
+        feed = kernels.projection.Embedded(table[0], feed)
+    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
+    return kernels.cells.Layer(feed, cells, family.forward, 1 + isinstance(op, LstmCell))
 
 
 @tuned_kernel("projected_gru", when=_projection_worth_it)
@@ -179,10 +181,9 @@ def _projected(
     else:
         table, x = [x_tensor], ids.ravel().astype(np.int64, copy=False)
     weights = table, projection_tensor, shift_tensor, weight_tensor, bias_tensor
-    layers, out = derived_jointly(self, _layers, *weights), np.empty(out_spec.shape, np.float32)
-    states = [out, np.empty_like(out)] if isinstance(self, LstmCell) else [out]
+    layer, out = derived_jointly(self, _layer, *weights), np.empty(out_spec.shape, np.float32)
     try:
-        kernels.walk.run_layers(layers, sequences(out_spec, "Input").offsets, x, states)
+        layer.run(sequences(out_spec, "Input").offsets, x, out)
     except IndexError:
         self.embedded(x_tensor.data, x)  # raises, and says which id it is
         raise

@@ -43,7 +43,11 @@ def fuse_both_directions(concat: Any, x: Any, left: Any, right: Any, **weights: 
     pairs = {slot: (weights[f"left_{slot}"], weights[f"right_{slot}"]) for slot in _WEIGHTS}
     both = {"backwards": left.backwards + right.backwards}
     same_slots = all(bool(a) == bool(b) for a, b in pairs.values())
-    if concat.axis in (1, -1) and same_slots and left.attrs | both == right.attrs | both:
+    shape, *others = (stored_shape(w) for side in pairs["Weight"] for w in side)
+    alike = (
+        same_slots and shape and {*others} == {shape} and left.attrs | both == right.attrs | both
+    )
+    if concat.axis in (1, -1) and alike:
         joined = {slot: a + b or None for slot, (a, b) in pairs.items()}
         return apply(left.type, X=x, **joined, **left.attrs | both)
 

@@ -1,0 +1,116 @@
+"""GRUs or LSTMs side by side, such as the two directions of a layer, and running them on the pool.
+
+The cells of one layer are equally wide. In every matrix that their kernels take, each cell has an
+equal share of the columns, so one call serves them all.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import gcd
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from refluid.kernels import pool
+from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper
+from refluid.kernels.matmul import ABSENT, pack, rows_of
+from refluid.kernels.projection import Projection
+from refluid.kernels.simd import LANES
+from refluid.kernels.walk import PART, parts
+
+Settings = Annotated[tuple[int, int, int], types.UniTuple(types.int64, 3)]
+
+
+class Cells(NamedTuple):
+    """The first arguments of a recurrent kernel."""
+
+    settings: Settings
+    weights: Cube  # the panels of each gate of each cell
+    directions: Indices  # 1, or -1 for a cell that runs in reverse
+    biases: Matrix = ABSENT  # a row for each cell
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        squares: Sequence[Matrix],
+        backwards: Sequence[bool],
+        transposed: bool,
+    ) -> "Cells":
+        """From each gate's matrix. Those for a backward pass are `transposed`."""
+        width = len(squares[0])
+        panels = pool.aligned(len(squares), -(-width // LANES), width, LANES)
+        for square, room in zip(squares, panels):
+            pack(square.T if transposed else square, room)
+        directions = np.array([-1 if backward else 1 for backward in backwards], np.int64)
+        return cls(settings, panels.reshape(-1, width, LANES), directions)
+
+    def only(self, cell: int) -> "Cells":
+        """One of the cells."""
+        own, panels = slice(cell, cell + 1), _share(len(self.weights), cell, len(self.directions))
+        return Cells(self.settings, self.weights[panels], self.directions[own], self.biases[own])
+
+    def run(
+        self,
+        kernel: Callable[..., Any],
+        offsets: Indices,
+        by_token: Sequence[Matrix],
+        by_sequence: Sequence[Matrix],
+    ) -> Any:
+        """Call `kernel(*cells, offsets, *by_token, *by_sequence)`, in pieces if that pays.
+
+        If it returns a row of sums for each cell, so does this.
+        """
+        rows, count = len(by_token[0]), len(self.directions)
+        threads = pool.shares(rows * self.weights.size)
+        if threads == 1 and rows * self.weights.size < pool.LONGEST:
+            return kernel(*self, offsets, *by_token, *by_sequence)
+        # Cells go to different threads before the batch is cut, as taller blocks are quicker.
+        pieces = parts(offsets, rows, threads // gcd(threads, count))
+        sums: list[list[Any]] = [[None] * count for _ in pieces]
+
+        def task(piece: int, cell: int) -> None:
+            tokens, sequences, own = pieces[piece]
+            matrices = [m[tokens] for m in by_token] + [m[sequences] for m in by_sequence]
+            shares = (m[:, _share(m.shape[1], cell, count)] for m in matrices)
+            sums[piece][cell] = kernel(*self.only(cell), own, *shares)
+
+        pool.run([partial(task, *which) for which in np.ndindex(len(pieces), count)], threads)
+        return None if sums[0][0] is None else np.sum(sums, 0)[:, 0]
+
+
+class Layer(NamedTuple):
+    """Cells with the projection that feeds them, for inference."""
+
+    projection: Projection
+    cells: Cells
+    kernel: Callable[..., None]
+    states: int  # that a cell has: the hidden one and, in an LSTM, its memory
+
+    def run(self, offsets: Indices, x: Any, hidden: OutMatrix) -> None:
+        """Fill `hidden`. A large batch goes part by part, so that its gates stay in the cache."""
+        projection, cells, kernel, states = self
+        absent = [ABSENT] * states
+        if len(x) < PART:
+            cells.run(kernel, offsets, [projection.of(x), ABSENT, hidden, *absent[1:]], absent)
+            return
+        for rows, _, own in parts(offsets, len(x), 1, PART * pool.threads()):
+            by_token = [projection.of(x[rows]), ABSENT, hidden[rows], *absent[1:]]
+            cells.run(kernel, own, by_token, absent)
+
+
+def _share(size: int, index: int, count: int) -> slice:
+    return slice(size * index // count, size * (index + 1) // count)
+
+
+def given(matrix: Matrix | None) -> Matrix:
+    """An optional matrix as compiled code takes it."""
+    return ABSENT if matrix is None else rows_of(matrix)
+
+
+@helper
+def need_cells(weights: Cube, cells: int, gates: int) -> None:
+    """Refuse weights that are not the panels of so many cells."""
+    if len(weights) != cells * gates * ((weights.shape[1] + LANES - 1) // LANES):
+        raise ValueError("the shapes do not fit")
