@@ -135,8 +135,8 @@ def _bind_loops(graph: Graph, optimize: bool, kind: type[Step]) -> None:
             protect_from_updates(body.graph)
             _bind_loops(body.graph, optimize, kind)
             body.routine = Routine(body.graph, body.parameters, optimize, kind)
-            if optimize and kind is Step and machine.is_supported(body):
-                body.run_whole = machine.run_whole
+            if optimize and kind is Step and machine.may_fit(body):
+                body.run_whole = machine.WholeLoop(body)
 
 
 def _unwritten(symbol: Symbol) -> Callable[[], Any]:

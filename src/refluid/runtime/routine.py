@@ -44,8 +44,8 @@ class Routine:
                 for side in (node.inputs, node.outputs)
             )
             steps.append(kind(op, inputs, outputs, optimize, [self._places[s] for s in dying]))
-        self.nodes = dict(zip(reversed(steps), graph.nodes))
-        self._steps = [step.run for step in self.nodes]
+        self._nodes = dict(zip(reversed(steps), graph.nodes))
+        self._steps = [step.run for step in self._nodes]
         self._replays: dict[Hashable, tuple[list[Any], Replay | None]] = {}
         self._replays_kept = _CALLS_KEPT // (len(steps) + 32) + 1 if optimize else 0
 
@@ -85,7 +85,7 @@ class Routine:
             if replay is None:
                 frame += [None] * (self._size - inputs)
                 replay = Replay(inputs, frame)
-                for step in self.nodes:
+                for step in self._nodes:
                     replay.record(step, frame)
                 self._replays[key] = specs, replay
                 return frame
@@ -101,7 +101,7 @@ class Routine:
         return frame
 
     def _raise(self, error: Exception, step: Step, frame: Frame) -> NoReturn:
-        node = self.nodes[step]
+        node = self._nodes[step]
         if not is_to_be_explained(error, node.op):
             raise error
         raise self._explained(error, node, frame) from None

@@ -76,6 +76,8 @@ class Level:
         return self.offsets.tobytes()
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         return isinstance(other, Level) and self.total == other.total and self._key == other._key
 
     def __hash__(self) -> int:

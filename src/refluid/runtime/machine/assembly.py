@@ -13,6 +13,7 @@ from refluid.values import Array, Level
 # In multiply-adds. A smaller loop does not pay for loading Numba.
 SMALLEST = 1_000_000
 _OF_ELEMENT, _OF_CALL = 8, 500  # what NumPy would take for one
+_LINE = 16  # floats in a line of the cache
 
 
 def run(wanted: list[Buffer], steps: int, reverse: bool) -> None:
@@ -23,7 +24,7 @@ def run(wanted: list[Buffer], steps: int, reverse: bool) -> None:
     products = [each for each in program if each.opcode == opcodes.PRODUCT]
     require(all(pool.shares(_work(each) * each.out.rows.longest) == 1 for each in products))
 
-    _place(program)
+    scratch = _place(program)  # noqa: F841  (it must outlive the run)
     encoder = _Encoder(steps)
     table = np.array(list(map(encoder.instruction, program)), np.int64)
     offsets = np.array([level.offsets for level in encoder.levels])
@@ -55,26 +56,35 @@ def _needed(wanted: list[Buffer]) -> list[Instruction]:
     return sorted(program, key=lambda each: each.time)
 
 
-def _place(program: list[Instruction]) -> None:
-    """Give memory to each buffer without any. It is used again after its last reader."""
+def _place(program: list[Instruction]) -> Array:
+    """Give memory to each buffer that has none. Returns that of those which only pass through."""
     last_read = {buffer: i for i, each in enumerate(program) for buffer in _read(each)}
-    free: dict[int, list[Any]] = defaultdict(list)
-    passing: dict[Any, int] = {}
+    free: dict[int, list[int]] = defaultdict(list)  # places by size, for use after the last reader
+    placed: dict[Buffer, tuple[int, int]] = {}
+    end = 0
     for i, instruction in enumerate(program):
-        if (out := instruction.out.buffer) and out.data is None:
-            size = (out.rows.total if out.stacked else out.rows.longest) * out.width
-            if not out.stacked:
-                passing[out] = size
-            out.data = free[size].pop() if free[size] and not out.stacked else pool.aligned(size)
-        for buffer in _read(instruction):
-            if last_read[buffer] == i and buffer in passing:
-                free[passing.pop(buffer)].append(buffer.data)
+        out: Any = instruction.out.buffer
+        if out.data is None and out.stacked:
+            out.data = pool.aligned(out.rows.total * out.width)
+        elif out.data is None and out not in placed:
+            size = -(-out.rows.longest * out.width // _LINE) * _LINE
+            if not free[size]:
+                free[size].append(end)
+                end += size
+            placed[out] = free[size].pop(), size
+        for buffer in dict.fromkeys(_read(instruction)):
+            if last_read[buffer] == i and buffer in placed:
+                free[placed[buffer][1]].append(placed[buffer][0])
+    scratch = pool.aligned(end)
+    start = scratch.ctypes.data
+    for buffer, (place, _) in placed.items():
+        buffer.address = start + 4 * place
+    return scratch
 
 
 class _Encoder:
     def __init__(self, steps: int) -> None:
         self.levels: dict[Level, int] = {uniform(steps, 0): 0}  # the rows of the table of offsets
-        self.addresses: dict[int, int] = {}
         self.packed: list[Array] = []  # alive until the machine has run
 
     def instruction(self, instruction: Instruction) -> list[int]:
@@ -82,18 +92,15 @@ class _Encoder:
         if opcode != opcodes.PRODUCT:
             return [opcode, *self._operand(out), *self._operand(a), *self._operand(b)]
         self.packed.append(panels := kernels.matmul.pack(b).panels)
-        return [opcode, *self._operand(out), *self._operand(a), self._address(panels), *[0] * 5]
+        return [opcode, *self._operand(out), *self._operand(a), panels.ctypes.data, *[0] * 5]
 
     def _operand(self, sheet: Any) -> tuple[int, ...]:
-        buffer, size = sheet.buffer, sheet.buffer.data.itemsize
-        address = self._address(buffer.data) + sheet.left * size
+        buffer = sheet.buffer
+        buffer.address = buffer.address or buffer.data.ctypes.data
+        size = 4 if buffer.data is None else buffer.data.itemsize
+        address = buffer.address + sheet.left * size
         rows, starts = self._level(sheet.rows), self._level(buffer.rows) if buffer.stacked else 0
         return address, rows, starts, buffer.width * size, sheet.width, sheet.stride * size
 
     def _level(self, level: Level) -> int:
         return self.levels.setdefault(level, len(self.levels))
-
-    def _address(self, array: Array) -> int:
-        if id(array) not in self.addresses:
-            self.addresses[id(array)] = array.ctypes.data
-        return self.addresses[id(array)]

@@ -216,7 +216,7 @@ def _shrink_backward(self: Any, x: Any, d_out: Any) -> Sheet:
 
 def _offsets(grouped: Tensor) -> Sheet:
     """Of a tensor's sequences. It has as many rows as there are sequences."""
-    require(type(grouped.data) is Sheet and grouped.data.sequences)
+    require(type(grouped.data) is Sheet and grouped.data.sequences and grouped.spec.lod)
     sequences = grouped.data.sequences
     return Sheet(Buffer(sequences, 1, grouped.spec.lod[0].offsets), sequences, ())
 

@@ -45,13 +45,14 @@ class Buffer:
 
     rows: Level
     width: int
-    data: Array | None = None  # None until it is placed
+    data: Array | None = None  # None for one that the loop fills, until it is placed
     stacked: bool = False
+    address: int = 0
     writes: list["Instruction"] = field(default_factory=list)
 
 
 class Instruction(NamedTuple):
-    time: int
+    time: float
     opcode: int
     out: "Sheet"
     a: "Sheet"
@@ -199,7 +200,7 @@ def elementwise(opcode: int, *operands: Any) -> Sheet:
 
     def fitted(x: Sheet) -> Sheet:
         require(x.width == 1 or x.shape[1:] == out.shape[1:])
-        if x.rows is out.rows or x.rows == out.rows:
+        if x.rows == out.rows:
             return x
         require(x.rows == one)
         repeated = x.view(out.rows)
