@@ -126,6 +126,15 @@ def _dots(out: OutMatrix, a: Matrix, b: Matrix) -> None:
         out[row, 0] = total(terms)
 
 
+@helper
+def _largest(out: OutMatrix, a: Matrix) -> None:
+    for row in range(len(out)):
+        top = a[row, 0]
+        for column in range(1, a.shape[1]):
+            top = max(top, a[row, column])
+        out[row, 0] = top
+
+
 @kernel
 def run(program: Table, offsets: Table, first: int, end: int, direction: int) -> None:
     """Run the program at the steps `range(first, end, direction)`."""
@@ -146,6 +155,8 @@ def run(program: Table, offsets: Table, first: int, end: int, direction: int) ->
                 _pad(out, a)
             elif opcode == opcodes.DOTS:
                 _dots(out, a, b)
+            elif opcode == opcodes.LARGEST:
+                _largest(out, a)
             else:
                 sequences = _array_at(np.int64, other, (len(b) + 1,), (8,))
                 if opcode == opcodes.SUMS:

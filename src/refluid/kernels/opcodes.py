@@ -9,6 +9,7 @@ SIGMOID_SLOPE, TANH_SLOPE, RELU_SLOPE = range(13, 16)  # a, times the slope wher
 PAD = 16  # a's rows, and then zeros
 PRODUCT = 17  # a @ b, of which b is packed
 DOTS = 18  # each row of a with that of b
+LARGEST = 19  # in each row of a
 
 # Here b holds the offsets of sequences.
-SUMS, SPREAD, SOFTMAX = range(19, 22)
+SUMS, SPREAD, SOFTMAX = range(20, 23)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from refluid.autodiff.dataflow import Symbol
 from refluid.ops import add_values, apply
@@ -48,6 +49,10 @@ def _is_safe_early(node: Node) -> bool:
     op = node.op
     indexed = any(not op.inputs[slot].differentiable for slot in node.inputs if node.inputs[slot])
     return not (op.effects or op.random or op.updates or isinstance(op, loop) or indexed)
+
+
+def _is_plain(matmul: Any) -> bool:
+    return matmul.alpha == 1 and not (matmul.transpose_X or matmul.transpose_Y)
 
 
 def lift_sums(graph: Graph) -> None:
@@ -108,6 +113,10 @@ class _SumLifter:
                 x = self._rows(given["X"], weight, 0, axes)
                 d_out = {"Out@GRAD": self._rows(given["Out@GRAD"], weight, axes, _TO_THE_END)}
                 return apply("mul_grad", X=x, Y=weight, y_num_col_dims=axes, **d_out)[1]
+            case "matmul", "Y@GRAD" if len(stored_shape(fixed.get("Y"))) == 2 and _is_plain(op):
+                x = self._rows(given["X"], fixed["Y"], 0, 1)
+                d_out = {"Out@GRAD": self._rows(given["Out@GRAD"], fixed["Y"], 1, 2)}
+                return apply("mul_grad", X=x, Y=fixed["Y"], **d_out)[1]
             case "sum_like", _ if "Like" in fixed and is_bias(
                 fixed["Like"], given["X"], op.attrs["axis"]
             ):

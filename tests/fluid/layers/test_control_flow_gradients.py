@@ -6,11 +6,10 @@ from refluid import fluid
 from refluid.fluid import layers
 
 ALSO_COVERS = """
-    array_to_lod_tensor branch_steps count_steps entry_or_absent if_selected join_rows join_steps
-    lod_rank_table lod_tensor_to_array loop max_sequence_len only_entry or_zeros read_from_array
-    reorder_lod_tensor_by_rank select_input shrink_rnn_memory split_steps pad_rows first_entries hollow step_numbers
-    with_entries
-    tensor_array_to_tensor without_entry write_to_array
+    array_to_lod_tensor branch_steps count_steps entry_or_absent first_entries hollow if_selected
+    join_rows join_steps lod_rank_table lod_tensor_to_array loop max_sequence_len only_entry
+    or_zeros pad_rows read_from_array reorder_lod_tensor_by_rank select_input shrink_rnn_memory
+    split_steps step_numbers tensor_array_to_tensor with_entries without_entry write_to_array
 """.split()  # noqa: SIM905
 
 

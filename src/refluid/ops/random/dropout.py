@@ -39,10 +39,14 @@ class dropout(Op):
     def run(self, x: Array, seed: Array | None) -> Array | tuple[Array, Array]:
         if self.is_test:
             return x if self.factor == 1 else x * self.factor
+        mask = self.drawn(x.size, seed).reshape(x.shape)
+        return _masked(x, mask, self.factor), mask
+
+    def drawn(self, count: int, seed: Array | None = None) -> Array:
+        """A flat mask. With a seed, a shorter one is the start of a longer one."""
         fixed = self.seed if seed is None else int(seed.ravel()[0])
         source = Lehmer(fixed) if self.fix_seed or seed is not None else Entropy()
-        mask = source.at_least(x.size, self.dropout_prob).reshape(x.shape).view(np.uint8)
-        return _masked(x, mask, self.factor), mask
+        return source.at_least(count, self.dropout_prob).view(np.uint8)
 
     def grad(self, mask: Value, d_out: Value) -> Value:
         if self.is_test:

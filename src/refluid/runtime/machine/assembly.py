@@ -50,9 +50,11 @@ def _needed(wanted: list[Buffer]) -> list[Instruction]:
     while waiting:
         if (buffer := waiting.pop()) not in seen:
             seen.add(buffer)
-            program += buffer.writes
-            waiting += [read for each in buffer.writes for read in _read(each)]
-            buffer.writes = []  # they refer to it, and would keep it until the next collection
+            writes, buffer.writes = buffer.writes, []
+            for instruction in writes:
+                instruction.out.buffer = buffer
+                waiting += _read(instruction)
+            program += writes
     return sorted(program, key=lambda each: each.time)
 
 

@@ -1,6 +1,7 @@
 """What each operator does to sheets. Rules ask for their arguments by name, as kernels do."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import Any
@@ -12,6 +13,7 @@ from refluid.ops.control.rank_tables import RankTable
 from refluid.ops.gradients import ABSENT
 from refluid.ops.math.broadcasting import aligned
 from refluid.ops.math.mul import as_matrix
+from refluid.ops.nn.softmax import LOWEST_LOGIT
 from refluid.ops.sequence.pooling import SUMS
 from refluid.runtime.machine.sheets import (
     FLOAT,
@@ -31,14 +33,35 @@ from refluid.values import Level, Spec, Tensor
 RULES: dict[str, Callable[..., Any] | None] = {}
 """By operator type. None says that its NumPy kernel will do, as it treats every row alike."""
 
-_FORMULAS = """
-    brelu concat exp hard_sigmoid leaky_relu lstm_unit mul relu6 split stanh
-    flatten flatten2 unsqueeze unsqueeze2
-    """.split()
-_FORWARD_FORMULAS = """
-    elementwise_add elementwise_div elementwise_max elementwise_min elementwise_mul
-    elementwise_sub gru_unit scale slice sqrt square
-    """.split()
+_FORMULAS = [
+    "brelu",
+    "concat",
+    "exp",
+    "hard_sigmoid",
+    "leaky_relu",
+    "lstm_unit",
+    "mul",
+    "relu6",
+    "split",
+    "stanh",
+    "flatten",
+    "flatten2",
+    "unsqueeze",
+    "unsqueeze2",
+]
+_FORWARD_FORMULAS = [
+    "elementwise_add",
+    "elementwise_div",
+    "elementwise_max",
+    "elementwise_min",
+    "elementwise_mul",
+    "elementwise_sub",
+    "gru_unit",
+    "scale",
+    "slice",
+    "sqrt",
+    "square",
+]
 RULES |= dict.fromkeys(_FORMULAS + _FORWARD_FORMULAS + [f"{t}_backward" for t in _FORMULAS])
 
 _ACTIVATIONS = {"sigmoid": opcodes.SIGMOID, "tanh": opcodes.TANH, "relu": opcodes.RELU}
@@ -86,6 +109,55 @@ def _fc(self: Any, input: Any, w: Any, bias: Any, out_spec: Spec) -> Sheet:
     return _activated(self.activation_type, out).reshape(out_spec.shape)
 
 
+def _times_weight(op: Any, x: Any, y: Any, transposed: bool) -> Sheet:
+    require(type(y) is np.ndarray and y.ndim == 2 and x.ndim > 1 and not op.transpose_X)
+    out = as_matrix(x, x.ndim - 1).dot(y.T if transposed else y)
+    return (out if op.alpha == 1 else out * op.alpha).reshape(*x.shape[:-1], out.shape[1])
+
+
+@_rule("matmul")
+def _matmul(self: Any, x: Any, y: Any) -> Sheet:
+    return _times_weight(self, x, y, self.transpose_Y)
+
+
+@_rule("matmul_backward")
+def _matmul_backward(self: Any, x_spec: Spec, y: Any, d_out: Any) -> Sheet:
+    require("d_y" not in self.wanted and x_spec.ndim > 1)
+    return _times_weight(self, d_out, y, not self.transpose_Y)
+
+
+@_rule("softmax")
+def _row_softmax(self: Any, x: Sheet) -> Sheet:
+    require(x.ndim == 2 and self.axis in (1, -1))
+    powers = np.exp(np.maximum(x - emit(opcodes.LARGEST, fresh(x.rows, [1]), x), LOWEST_LOGIT))
+    return powers * (1 / powers.row_sums())
+
+
+@_rule("softmax_backward")
+def _row_softmax_backward(self: Any, out: Any, d_out: Any) -> Sheet:
+    require(out.ndim == 2 and self.axis in (1, -1))
+    return (d_out - (d_out * out).row_sums()) * out
+
+
+@_rule("dropout")
+def _dropout(self: Any, x: Any, seed: Any) -> Any:
+    """The masks of all steps are drawn at once. With a seed, each step would draw the same."""
+    require(seed is None)
+    if self.is_test:
+        return x * self.factor
+    drawn = self.drawn((x.rows.longest if self.fix_seed else x.rows.total) * x.width)
+    mask = Sheet(Buffer(x.rows, x.width, drawn, stacked=not self.fix_seed), x.rows, x.shape[1:])
+    return _masked(self, x, mask), mask
+
+
+@_rule("apply_mask")
+def _masked(self: Any, x: Any, mask: Any) -> Sheet:
+    require(type(mask) is Sheet and mask.buffer and mask.buffer.data is not None)
+    factors = mask.view()
+    factors.buffer = replace(mask.buffer, data=mask.buffer.data * FLOAT.type(self.factor))
+    return x * factors
+
+
 @_rule("gru_unit_backward")
 def _gru_step_back(self: Any, hidden_prev: Any, weight: Any, gate: Any, d_hidden: Any) -> Any:
     require(not self.wanted & {"d_weight", "d_bias"})  # those are summed after the loop
@@ -130,8 +202,15 @@ def _or_zeros(self: Any, x: Any, like: Any) -> Any:
         (like,) = _alike(like)
         return _zeros(like.rows, like.shape[1:])
     x, like = _alike(x, like)
-    require(x.rows == like.rows or not (x.rows.lengths * (x.rows.lengths - like.rows.lengths)).any())
+    require(
+        x.rows == like.rows or not (x.rows.lengths * (x.rows.lengths - like.rows.lengths)).any()
+    )
     return _padded(x, like.rows)
+
+
+@_rule("fill_zeros_like")
+def _fill_zeros(self: Any, x: Sheet) -> Sheet:
+    return _zeros(x.rows, x.shape[1:])
 
 
 @_rule("sum_like")

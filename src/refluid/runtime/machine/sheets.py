@@ -184,7 +184,9 @@ def emit(opcode: int, out: Sheet, a: Sheet, b: Any = None) -> Sheet:
     require(a.buffer and a.dtype == FLOAT and (type(b) is not Sheet or b.buffer))
     require(b.dtype == FLOAT or opcode >= opcodes.SUMS)
     assert out.buffer is not None
-    out.buffer.writes.append(Instruction(next(_clock), opcode, out, a, b))
+    written = out.view()
+    written.buffer = None  # a cycle would keep the operands until the next collection
+    out.buffer.writes.append(Instruction(next(_clock), opcode, written, a, b))
     return out
 
 

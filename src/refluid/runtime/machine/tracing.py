@@ -197,7 +197,10 @@ class _Walk:
         if sheet is None:
             return TensorArray([None] * self.steps).tensor()
         buffer: Any = sheet.buffer
-        data, nested = buffer and buffer.data.reshape(-1, *sheet.shape[1:]), buffer and not buffer.stacked
+        data, nested = (
+            buffer and buffer.data.reshape(-1, *sheet.shape[1:]),
+            buffer and not buffer.stacked,
+        )
         sequences = sheet.sequences if spec.lod else None
         return PackedArray(data, sheet.rows, spec, sequences, bool(nested)).tensor()
 
