@@ -151,10 +151,10 @@ def test_lstm(width, lengths, settings, backwards, full, randn, threads):
 def test_a_layer_projects_its_input(part, randn, threads, monkeypatch):
     monkeypatch.setattr(cells, "PART", part)
     offsets, backwards = np.cumsum([0, 3, 9, 0, 20, 1, 6]), [False, True]
-    x, out = randn(offsets[-1], 11), np.empty((offsets[-1], 18), np.float32)
+    x = randn(offsets[-1], 11)
     projection, shift, weights = randn(11, 54), randn(1, 54), randn(2, 9, 27) / 3
     both = gru.prepare(weights, backwards, False, *GruSettings())
-    cells.Layer(Projected(pack(projection), shift), both, gru.forward, 1).run(offsets, x, out)
+    out = cells.Layer(Projected(pack(projection), shift), both, gru.forward, 1).hidden(offsets, x)
     plain = side_by_side(plain_gru, GruSettings(), backwards, offsets)
     expected = plain(x @ projection + shift, weights, [0, 0], np.zeros((6, 18)))
     np.testing.assert_allclose(out, expected, atol=1e-5)

@@ -80,24 +80,28 @@ class Cells(NamedTuple):
         return None if sums[0][0] is None else np.sum(sums, 0)[:, 0]
 
 
-class Layer(NamedTuple):
-    """Cells with the projection that feeds them, for inference."""
+class Layer:
+    """Cells that start from zeros, with the projection that feeds them."""
 
-    projection: Projection
-    cells: Cells
-    kernel: Callable[..., None]
-    states: int  # that a cell has: the hidden one and, in an LSTM, its memory
+    def __init__(self, projection: Projection, cells: Cells, kernel: Any, states: int) -> None:
+        """A cell has one state or, if it is an LSTM, two."""
+        self.projection, self.cells, self.kernel = projection, cells, kernel
+        self.width = len(cells.directions) * cells.weights.shape[1]
+        self.work = projection.work + cells.weights.size  # multiply-adds for each token
+        self.unwanted, self.firsts = (ABSENT,) * (states - 1), (ABSENT,) * states
 
-    def run(self, offsets: Indices, x: Any, hidden: OutMatrix) -> None:
-        """Fill `hidden`. A large batch goes part by part, so that its gates stay in the cache."""
-        projection, cells, kernel, states = self
-        absent = [ABSENT] * states
-        if len(x) < PART:
-            cells.run(kernel, offsets, [projection.of(x), ABSENT, hidden, *absent[1:]], absent)
-            return
-        for rows, _, own in parts(offsets, len(x), 1, PART * pool.threads()):
-            by_token = [projection.of(x[rows]), ABSENT, hidden[rows], *absent[1:]]
-            cells.run(kernel, own, by_token, absent)
+    def hidden(self, offsets: Indices, x: Any) -> OutMatrix:
+        """The hidden states alone."""
+        rows, projection = len(x), self.projection
+        hidden = np.empty((rows, self.width), np.float32)
+        if rows < PART and pool.shares(rows * self.work) == 1:  # every call counts in a request
+            projection.fill(x, inputs := np.empty((rows, projection.width), np.float32))
+            self.kernel(*self.cells, offsets, inputs, ABSENT, hidden, *self.unwanted, *self.firsts)
+            return hidden
+        for tokens, _, own in parts(offsets, rows, 1, PART * pool.threads()):
+            by_token = [projection.of(x[tokens]), ABSENT, hidden[tokens], *self.unwanted]
+            self.cells.run(self.kernel, own, by_token, self.firsts)
+        return hidden
 
 
 def _share(size: int, index: int, count: int) -> slice:

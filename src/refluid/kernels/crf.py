@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from refluid.kernels import pool
 from refluid.kernels.jit import Cube, Indices, Matrix, OutIndices, OutMatrix, Row, inlined, kernel
 from refluid.kernels.matmul import Packed, need_shape, pack, room_for, rows_of
 from refluid.kernels.simd import (
@@ -25,12 +26,15 @@ def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indice
     each tag to each; `steps` is `pack(transition[2:])`.
     """
     emission, transition = rows_of(emission), rows_of(transition)
-    path = np.empty(len(emission), np.int64)
+    path, work = np.empty(len(emission), np.int64), 4 * transition.size
+    if len(path) * work < pool.GRAIN:
+        _viterbi(emission, transition, steps.panels, offsets, path)
+        return path
 
     def decode(rows: slice, sequences: slice, offsets: Indices) -> None:
         _viterbi(emission[rows], transition, steps.panels, offsets, path[rows])
 
-    run_parts(decode, offsets, len(path), 4 * transition.size)
+    run_parts(decode, offsets, len(path), work)
     return path
 
 

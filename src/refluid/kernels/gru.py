@@ -12,7 +12,7 @@ from refluid.kernels.activations import CODES, activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
-from refluid.kernels.simd import LANES, keep_alive, load, splat, store, vectors
+from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
     BLOCK,
     add_product,
@@ -21,7 +21,9 @@ from refluid.kernels.walk import (
     fold,
     gather,
     longest_first,
+    put,
     scatter,
+    take,
     unfold,
     visit,
 )
@@ -78,47 +80,35 @@ def forward(
     order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
     work, bias = blocks(4, len(order), width), room_for(3, width)
     h, u, r, c = vectors(work, 0), vectors(work, 1), vectors(work, 2), vectors(work, 3)
-    for cell in range(cells):
+    span = work.shape[2] // LANES  # vectors in a row
+    for cell, direction in enumerate(directions):
         update, reset, candidate = 3 * cell + UPDATE, 3 * cell + RESET, 3 * cell + CANDIDATE
         unfold(bias, biases, cell, width)
         for first in range(0, len(order), BLOCK):
             block = order[first : first + BLOCK]
             gather(h, band(h0, cell, width), block)
             for step in range(offsets[block[0] + 1] - offsets[block[0]]):
-                rows = visit(offsets, block, step, directions[cell], tokens)
+                rows = visit(offsets, block, step, direction, tokens)
                 depth = width if step or len(h0) else 0  # a zero state adds nothing
-                if step % 2:
-                    add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
+                add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
                 add_product(r, vectors(bias, RESET), h, weights, reset, rows, depth)
-                i = 0
                 for row in range(rows):
-                    token = tokens[row]
-                    for column in range(0, width, LANES):
-                        total = r[i] + load(band(inputs, reset, width), token, column)
-                        gate = activated(gate_code, total)
-                        if len(gates):
-                            store(band(gates, reset, width), token, column, gate)
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], direction, p * LANES, width)
+                        gate = activated(gate_code, r[i] + take(inputs, reset, at))
                         r[i] = gate * h[i]
-                        i += 1
+                        put(gates, reset, at, gate)
                 add_product(c, vectors(bias, CANDIDATE), r, weights, candidate, rows, depth)
-                if not step % 2:
-                    add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
-                i = 0
                 for row in range(rows):
-                    token = tokens[row]
-                    for column in range(0, width, LANES):
-                        total = u[i] + load(band(inputs, update, width), token, column)
-                        gate = activated(gate_code, total)
-                        total = c[i] + load(band(inputs, candidate, width), token, column)
-                        new = activated(code, total)
-                        if len(gates):
-                            store(band(gates, update, width), token, column, gate)
-                            store(band(gates, candidate, width), token, column, new)
-                        h[i] = (
-                            new + gate * (h[i] - new) if origin_mode else h[i] + gate * (new - h[i])
-                        )
-                        store(band(hidden, cell, width), token, column, h[i])
-                        i += 1
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], direction, p * LANES, width)
+                        gate = activated(gate_code, u[i] + take(inputs, update, at))
+                        new = activated(code, c[i] + take(inputs, candidate, at))
+                        start, end = (new, h[i]) if origin_mode else (h[i], new)
+                        h[i] = state = start + gate * (end - start)
+                        put(gates, update, at, gate)
+                        put(gates, candidate, at, new)
+                        put(hidden, cell, at, state)
     keep_alive(work)
     keep_alive(bias)
 
@@ -174,49 +164,45 @@ def _backward(
     work, sums = blocks(5, len(order), width), room_for(3, width)
     h, d_h, d_u, d_r = vectors(work, 0), vectors(work, 1), vectors(work, 2), vectors(work, 3)
     d_c, d_biases = vectors(work, 4), np.empty((cells, 3 * width), np.float32)
-    for cell in range(cells):
+    span = work.shape[2] // LANES  # vectors in a row
+    for cell, direction in enumerate(directions):
         update, reset, candidate = 3 * cell + UPDATE, 3 * cell + RESET, 3 * cell + CANDIDATE
         unfold(sums, gates[:0], 0, width)
         for first in range(0, len(order), BLOCK):
             block = order[first : first + BLOCK]
             gather(d_h, band(gates[:0], 0, width), block)
             for step in range(offsets[block[0] + 1] - offsets[block[0]] - 1, -1, -1):
-                rows = visit(offsets, block, step, directions[cell], tokens)
+                rows = visit(offsets, block, step, direction, tokens)
                 depth = width if step or len(h0) else 0
                 if not step:
                     gather(h, band(h0, cell, width), block)
-                i = 0
                 for row in range(rows):
-                    token, before = tokens[row], tokens[row] - directions[cell]
-                    for p in range(sums.shape[1] // LANES):
-                        at = p * LANES
-                        if step:
-                            h[i] = load(band(hidden, cell, width), before, at)
-                        u = load(band(gates, update, width), token, at)
-                        c = load(band(gates, candidate, width), token, at)
-                        d = d_h[i] + load(band(d_hidden, cell, width), token, at)
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], -direction, p * LANES, width)
+                        before = tokens[row] - direction, -direction, p * LANES, width
+                        h[i] = state = take(hidden, cell, before) if step else h[i]
+                        u, c = take(gates, update, at), take(gates, candidate, at)
+                        d = d_h[i] + take(d_hidden, cell, at)
                         taken = d - d * u if origin_mode else d * u  # by the candidate
-                        d_u[i] = d * (h[i] - c if origin_mode else c - h[i]) * slope(gate_code, u)
-                        d_c[i], d_h[i], d_r[i] = taken * slope(code, c), d - taken, splat(0)
-                        vectors(sums, UPDATE)[p] += d_u[i]
-                        vectors(sums, CANDIDATE)[p] += d_c[i]
-                        store(band(d_gates, update, width), token, at, d_u[i])
-                        store(band(d_gates, candidate, width), token, at, d_c[i])
-                        store(band(old, cell, width), token, at, h[i])
-                        i += 1
+                        change = state - c if origin_mode else c - state
+                        d_u[i] = d_update = d * change * slope(gate_code, u)
+                        d_c[i] = d_candidate = taken * slope(code, c)
+                        d_h[i], d_r[i] = d - taken, splat(0)
+                        vectors(sums, UPDATE)[p] += d_update
+                        vectors(sums, CANDIDATE)[p] += d_candidate
+                        put(d_gates, update, at, d_update)
+                        put(d_gates, candidate, at, d_candidate)
+                        put(old, cell, at, state)
                 add_product(d_r, d_r, d_c, weights, candidate, rows, width)
-                i = 0
                 for row in range(rows):
-                    token = tokens[row]
-                    for p in range(sums.shape[1] // LANES):
-                        at = p * LANES
-                        r = load(band(gates, reset, width), token, at)
-                        d_h[i] += d_r[i] * r
-                        d_r[i] *= h[i] * slope(gate_code, r)
-                        vectors(sums, RESET)[p] += d_r[i]
-                        store(band(d_gates, reset, width), token, at, d_r[i])
-                        store(band(reset_old, cell, width), token, at, r * h[i])
-                        i += 1
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], -direction, p * LANES, width)
+                        r, d = take(gates, reset, at), d_r[i]  # d is the gradient of r * h
+                        d_h[i] += d * r
+                        d_r[i] = d_reset = d * h[i] * slope(gate_code, r)
+                        vectors(sums, RESET)[p] += d_reset
+                        put(d_gates, reset, at, d_reset)
+                        put(reset_old, cell, at, r * h[i])
                 add_product(d_h, d_h, d_u, weights, update, rows, depth)
                 add_product(d_h, d_h, d_r, weights, reset, rows, depth)
             scatter(d_h, band(d_h0, cell, width), block)

@@ -12,7 +12,7 @@ from refluid.kernels.activations import CODES, activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
-from refluid.kernels.simd import LANES, keep_alive, load, splat, store, vectors
+from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
     BLOCK,
     add_product,
@@ -21,7 +21,9 @@ from refluid.kernels.walk import (
     fold,
     gather,
     longest_first,
+    put,
     scatter,
+    take,
     unfold,
     visit,
 )
@@ -70,7 +72,8 @@ def forward(
     order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
     work, bias = blocks(6, len(order), width), room_for(7, width)
     h, c = vectors(work, 4), vectors(work, 5)
-    for cell in range(cells):
+    span = work.shape[2] // LANES  # vectors in a row
+    for cell, direction in enumerate(directions):
         left = 4 * cell
         unfold(bias, biases, cell, width)
         for first in range(0, len(order), BLOCK):
@@ -78,45 +81,32 @@ def forward(
             gather(h, band(h0, cell, width), block)
             gather(c, band(c0, cell, width), block)
             for step in range(offsets[block[0] + 1] - offsets[block[0]]):
-                rows = visit(offsets, block, step, directions[cell], tokens)
+                rows = visit(offsets, block, step, direction, tokens)
                 depth = width if step or len(h0) else 0  # a zero state adds nothing
                 for turn in range(4):
                     k = 3 - turn if step % 2 else turn  # the weights used last are still cached
                     add_product(
                         vectors(work, k), vectors(bias, k), h, weights, left + k, rows, depth
                     )
-                i = 0
                 for row in range(rows):
-                    token = tokens[row]
-                    for p in range(bias.shape[1] // LANES):
-                        at = p * LANES
-                        new = vectors(work, CANDIDATE)[i] + load(
-                            band(inputs, left + CANDIDATE, width), token, at
-                        )
-                        admit = vectors(work, INPUT)[i] + load(
-                            band(inputs, left + INPUT, width), token, at
-                        )
-                        retain = vectors(work, FORGET)[i] + load(
-                            band(inputs, left + FORGET, width), token, at
-                        )
-                        emit = vectors(work, OUTPUT)[i] + load(
-                            band(inputs, left + OUTPUT, width), token, at
-                        )
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], direction, p * LANES, width)
+                        new = vectors(work, CANDIDATE)[i] + take(inputs, left + CANDIDATE, at)
+                        admit = vectors(work, INPUT)[i] + take(inputs, left + INPUT, at)
+                        retain = vectors(work, FORGET)[i] + take(inputs, left + FORGET, at)
+                        emit = vectors(work, OUTPUT)[i] + take(inputs, left + OUTPUT, at)
                         new = activated(candidate_code, new)
                         admit = activated(gate_code, admit + c[i] * vectors(bias, INPUT_PEEP)[p])
                         retain = activated(gate_code, retain + c[i] * vectors(bias, FORGET_PEEP)[p])
                         c[i] = new * admit + c[i] * retain
                         emit = activated(gate_code, emit + c[i] * vectors(bias, OUTPUT_PEEP)[p])
                         h[i] = emit * activated(cell_code, c[i])
-                        store(band(hidden, cell, width), token, at, h[i])
-                        if len(memory):
-                            store(band(memory, cell, width), token, at, c[i])
-                        if len(gates):
-                            store(band(gates, left + CANDIDATE, width), token, at, new)
-                            store(band(gates, left + INPUT, width), token, at, admit)
-                            store(band(gates, left + FORGET, width), token, at, retain)
-                            store(band(gates, left + OUTPUT, width), token, at, emit)
-                        i += 1
+                        put(hidden, cell, at, h[i])
+                        put(memory, cell, at, c[i])
+                        put(gates, left + CANDIDATE, at, new)
+                        put(gates, left + INPUT, at, admit)
+                        put(gates, left + FORGET, at, retain)
+                        put(gates, left + OUTPUT, at, emit)
     keep_alive(work)
     keep_alive(bias)
 
@@ -184,7 +174,8 @@ def _backward(
         vectors(work, 7),
     )
     d_biases = np.empty(biases.shape, np.float32)
-    for cell in range(cells):
+    span = work.shape[2] // LANES  # vectors in a row
+    for cell, direction in enumerate(directions):
         left = 4 * cell
         unfold(bias, biases, cell, width)
         unfold(sums, biases[:0], 0, width)
@@ -195,27 +186,26 @@ def _backward(
             gather(first_h, band(h0, cell, width), block)
             gather(first_c, band(c0, cell, width), block)
             for step in range(offsets[block[0] + 1] - offsets[block[0]] - 1, -1, -1):
-                rows = visit(offsets, block, step, directions[cell], tokens)
-                i = 0
+                rows = visit(offsets, block, step, direction, tokens)
                 for row in range(rows):
-                    token, before = tokens[row], tokens[row] - directions[cell]
-                    for p in range(bias.shape[1] // LANES):
-                        at = p * LANES
-                        new = load(band(gates, left + CANDIDATE, width), token, at)
-                        admit = load(band(gates, left + INPUT, width), token, at)
-                        retain = load(band(gates, left + FORGET, width), token, at)
-                        emit = load(band(gates, left + OUTPUT, width), token, at)
-                        c = load(band(memory, cell, width), token, at)
-                        old_c = load(band(memory, cell, width), before, at) if step else first_c[i]
-                        old_h = load(band(hidden, cell, width), before, at) if step else first_h[i]
-                        store(band(old, cell, width), token, at, old_h)
+                    for p in range(span):
+                        i, at = row * span + p, (tokens[row], -direction, p * LANES, width)
+                        before = tokens[row] - direction, -direction, p * LANES, width
+                        new = take(gates, left + CANDIDATE, at)
+                        admit = take(gates, left + INPUT, at)
+                        retain = take(gates, left + FORGET, at)
+                        emit = take(gates, left + OUTPUT, at)
+                        c = take(memory, cell, at)
+                        old_c = take(memory, cell, before) if step else first_c[i]
+                        old_h = take(hidden, cell, before) if step else first_h[i]
+                        put(old, cell, at, old_h)
                         squashed = activated(cell_code, c)
-                        d = d_h[i] + load(band(d_hidden, cell, width), token, at)
+                        d = d_h[i] + take(d_hidden, cell, at)
                         d_emit = d * squashed * slope(gate_code, emit)
                         d = d_c[i] + d * emit * slope(cell_code, squashed)
                         d += d_emit * vectors(bias, OUTPUT_PEEP)[p]
                         if len(d_memory):
-                            d += load(band(d_memory, cell, width), token, at)
+                            d += take(d_memory, cell, at)
                         d_admit = d * new * slope(gate_code, admit)
                         d_retain = d * old_c * slope(gate_code, retain)
                         vectors(work, CANDIDATE)[i] = d * admit * slope(candidate_code, new)
@@ -225,11 +215,10 @@ def _backward(
                         d_h[i], d_c[i] = splat(0), d + d_retain * vectors(bias, FORGET_PEEP)[p]
                         for k in range(4):
                             vectors(sums, k)[p] += vectors(work, k)[i]
-                            store(band(d_gates, left + k, width), token, at, vectors(work, k)[i])
+                            put(d_gates, left + k, at, vectors(work, k)[i])
                         vectors(sums, INPUT_PEEP)[p] += d_admit * old_c
                         vectors(sums, FORGET_PEEP)[p] += d_retain * old_c
                         vectors(sums, OUTPUT_PEEP)[p] += d_emit * c
-                        i += 1
                 for turn in range(4 if step or len(h0) else 0):
                     k = 3 - turn if step % 2 else turn
                     add_product(d_h, d_h, vectors(work, k), weights, left + k, rows, width)

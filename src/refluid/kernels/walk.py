@@ -7,9 +7,10 @@ aligned array. Tensors stay in their own order: each token's row is read and wri
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -24,14 +25,18 @@ from refluid.kernels.jit import (
     OutMatrix,
     allocating,
     helper,
+    inlined,
 )
 from refluid.kernels.matmul import CACHED, even_step, room_for
-from refluid.kernels.simd import LANES, Vectors, load, splat, store
+from refluid.kernels.simd import LANES, Vector, Vectors, call, load, splat, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
 BLOCK = 8 * ROWS
 PART = 4096  # tokens in a part of a large batch, roughly: its gates stay in the last-level cache
 _ALL = slice(None)
+
+Place = Annotated[tuple[int, int, int, int], types.UniTuple(types.int64, 4)]
+"""(a token, the way to the one that comes next, a column within a band, the width of a band)"""
 
 
 class Part(NamedTuple):
@@ -118,6 +123,39 @@ def band(_: Any, matrix: Any, index: Any, width: Any) -> Any:
         return view._getvalue()
 
     return matrix(matrix, types.int64, types.int64), lower
+
+
+@intrinsic
+def _prefetch(_: Any, row: Any, column: Any) -> Any:
+    """Ask the second-level cache for the vector at a column of the row at this address."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        number = ir.IntType(32)
+        start = builder.gep(builder.inttoptr(arguments[0], number.as_pointer()), arguments[1:])
+        for line in range(0, LANES, 16):
+            address = builder.bitcast(builder.gep(start, [number(line)]), cgutils.voidptr_t)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(number, (0, 2, 1)))
+
+    return types.void(types.int64, types.int64), lower
+
+
+@inlined
+def take(matrix: Matrix, index: int, at: Place) -> Vector:
+    """A vector of one band. The next step's is fetched, as no cache can foresee a walk."""
+    token, onward, column, width = at
+    own = band(matrix, index, width)
+    _prefetch(window(own, token + onward, 0)[0], column)
+    return load(own, token, column)
+
+
+@inlined
+def put(matrix: OutMatrix, index: int, at: Place, vector: Vector) -> None:
+    """The opposite of `take`. It does nothing to a matrix without rows."""
+    token, onward, column, width = at
+    if len(matrix):
+        own = band(matrix, index, width)
+        _prefetch(window(own, token + onward, 0)[0], column)
+        store(own, token, column, vector)
 
 
 @allocating

@@ -181,10 +181,9 @@ def _projected(
     else:
         table, x = [x_tensor], ids.ravel().astype(np.int64, copy=False)
     weights = table, projection_tensor, shift_tensor, weight_tensor, bias_tensor
-    layer, out = derived_jointly(self, _layer, *weights), np.empty(out_spec.shape, np.float32)
+    layer = derived_jointly(self, _layer, *weights)
     try:
-        layer.run(sequences(out_spec, "Input").offsets, x, out)
+        return layer.hidden(sequences(out_spec, "Input").offsets, x)
     except IndexError:
         self.embedded(x_tensor.data, x)  # raises, and says which id it is
         raise
-    return out

@@ -5,7 +5,7 @@ from functools import wraps
 from typing import Any
 
 from refluid import kernels
-from refluid.ops import size, tuned_kernel
+from refluid.ops import sequences, size, tuned_kernel
 from refluid.ops.backward import backward_of
 from refluid.ops.tagging.crf import crf_decoding, linear_chain_crf
 from refluid.ops.tagging.tokens import Tokens
@@ -39,9 +39,12 @@ def _decode(
     label: Array | None,
     length: Array | None,
 ) -> Array:
+    weights = transition_tensor.data, derived(transition_tensor, _pack_moves)
+    if label is None and length is None:
+        offsets = sequences(emission_spec, "Emission").offsets
+        return kernels.crf.viterbi(emission, *weights, offsets)[:, None]
     tokens = Tokens.of(emission_spec, "Emission", length)
-    scores, moves = tokens.rows(emission), derived(transition_tensor, _pack_moves)
-    path = kernels.crf.viterbi(scores, transition_tensor.data, moves, tokens.level.offsets)
+    path = kernels.crf.viterbi(tokens.rows(emission), *weights, tokens.level.offsets)
     return self.result(path, tokens, label)
 
 

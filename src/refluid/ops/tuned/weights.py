@@ -1,8 +1,7 @@
 """Keeping what kernels derive from a weight for as long as the weight is unchanged."""
 
 from collections.abc import Callable
-from itertools import chain, repeat
-from operator import attrgetter, is_
+from operator import is_
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -10,7 +9,7 @@ from refluid.ops import Op
 from refluid.values import Tensor
 
 Derived = TypeVar("Derived")
-_cache_of = attrgetter("cache")
+_NOTHING = (), None
 
 
 def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> Derived:
@@ -26,12 +25,13 @@ def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> De
 def derived_jointly(op: Op, make: Callable[..., Any], *groups: list[Tensor]) -> Any:
     """`make(op, *groups)`, computed again for an operator only if a tensor has changed."""
     # The last cache holds the result, and the others show whether it is still right.
-    *others, cache = map(_cache_of, chain(*groups))
-    if cache is None or any(map(is_, others, repeat(None))):
-        return make(op, *groups)
-    if (by_op := cache.get(make)) is None:
-        by_op = cache[make] = WeakKeyDictionary()
-    sources, value = by_op.get(op) or ((), None)
-    if value is None or not all(map(is_, sources, others)):
-        _, value = by_op[op] = others, make(op, *groups)
+    others = [tensor.cache for group in groups for tensor in group]
+    cache = others.pop()
+    if cache and make in cache:
+        sources, value = cache[make].get(op, _NOTHING)
+        if value is not None and all(map(is_, sources, others)):
+            return value
+    value = make(op, *groups)
+    if cache is not None and None not in others:
+        cache.setdefault(make, WeakKeyDictionary())[op] = others, value
     return value
