@@ -1,6 +1,8 @@
 """Loops that run in one compiled call give what they give step by step."""
 
 import gc
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,25 +15,33 @@ from refluid.ir import EnforceNotMet
 from refluid.kernels import pool
 from refluid.ops import Context
 from refluid.runtime.feeding import feed_value
-from refluid.runtime.machine import assembly, sheets
+from refluid.runtime.machine import assembly
 from refluid.runtime.plan import Plan
 
 
 @pytest.fixture(autouse=True)
 def runs(monkeypatch):
     """The machine takes loops of any size, and no operand may reach past its buffer."""
-    finished, run, operand = [], assembly.run, assembly._Encoder._operand
+    finished, run, operand = [], assembly.Program.run, assembly.Program._operand
 
-    def checked_operand(encoder, sheet):
+    def noted_operand(program, sheet):
         buffer, counts = sheet.buffer, sheet.rows.lengths
-        size = buffer.rows.longest * buffer.width if buffer.data is None else buffer.data.size
         starts = buffer.rows.starts * buffer.width * buffer.stacked + sheet.left
-        assert ((starts + (counts - 1) * sheet.stride + sheet.width)[counts > 0] <= size).all()
-        return operand(encoder, sheet)
+        ends = (starts + (counts - 1) * sheet.stride + sheet.width)[counts > 0]
+        vars(program).setdefault("ends", []).append((buffer, ends.max(initial=0)))
+        return operand(program, sheet)
+
+    def checked_run(program, given):
+        memory = run(program, given)
+        for buffer, end in program.ends:
+            passing = buffer.rows.longest * buffer.width
+            assert end <= (memory[buffer].size if buffer in memory else passing)
+        finished.append(id(program))
+        return memory
 
     monkeypatch.setattr(assembly, "SMALLEST", 0)
-    monkeypatch.setattr(assembly, "run", lambda *given: finished.append(run(*given)))
-    monkeypatch.setattr(assembly._Encoder, "_operand", checked_operand)
+    monkeypatch.setattr(assembly.Program, "run", checked_run)
+    monkeypatch.setattr(assembly.Program, "_operand", noted_operand)
     return finished
 
 
@@ -91,7 +101,7 @@ STEPS = {
     "relu": lambda x, h: layers.fc(x - h, width_of(h), act="relu"),
     "narrow": lambda x, h: layers.fc(layers.fc(h + x, 1, act="sigmoid"), width_of(h)),
     "gru": gru,
-    "origin": lambda x, h: gru(x, h, origin_mode=True, activation="relu"),
+    "origin": lambda x, h: gru(x, h, origin_mode=True),
     "lstm": lstm,
     "lstm_unit": lambda x, h: layers.sums(layers.lstm_unit(x, h, x * h, 1.0)),
     "matmul": lambda x, h: layers.matmul(x + h, parameter(width_of(h), width_of(h))),
@@ -102,7 +112,7 @@ STEPS = {
     "formulas": lambda x, h: layers.leaky_relu(x) * layers.hard_sigmoid(h) - layers.stanh(h),
     "roots": lambda x, h: layers.sqrt(layers.square(h) + 1) * layers.exp(0.1 - layers.relu6(x)),
     "reshapes": lambda x, h: layers.squeeze(layers.reshape(x + h, [-1, 1, width_of(h)]), [1]),
-    "dropout": lambda x, h: layers.dropout(x + h, 0.3, seed=5),
+    "dropout": lambda x, h: layers.dropout(x * parameter(1) + h, 0.3, seed=5),
     "no dropout": lambda x, h: layers.dropout(x + h, 0.3, is_test=True),
     "zeros": lambda x, h: x + layers.zeros_like(h) + h,
 }
@@ -255,14 +265,36 @@ def test_a_product_that_threads_can_share_is_left_to_them(monkeypatch, runs):
     assert not runs
 
 
-def test_buffers_are_freed_without_the_collector(runs):
-    made = attention()[:1], {"source": ragged([4, 2], 21), "x": ragged([2, 8], 5)}
-    gc.collect()
+@pytest.mark.parametrize("rnn", [static_rnn, partial(dynamic_rnn, lengths=[9])])
+@pytest.mark.parametrize("name", ["gru", "lstm_unit", "narrow", "weighted", "dropout"])
+def test_a_program_serves_again_for_other_values_of_the_same_specs(name, rnn, runs):
+    fluid.default_startup_program().random_seed = 1
+    (out, _), feed = rnn(STEPS[name])
+    fluid.optimizer.SGD(0.5).minimize(layers.mean(layers.sin(out)))
+    outs = []
+    for optimize in (True, False):
+        plan, context = Plan(out.block.program.ir, list(feed), [out.name], optimize), Context()
+        fluid.Executor().run(fluid.default_startup_program(), scope=context.scope)
+        tensors = {name: feed_value(name, value, None) for name, value in feed.items()}
+        feeds = [{n: x._replace(data=x.data * k) for n, x in tensors.items()} for k in (1, -1, 0.5)]
+        outs.append([plan.run(each, context)[0].data for each in feeds])
+    np.testing.assert_allclose(*outs, rtol=1e-3, atol=1e-4)
+    assert runs == runs[:2] * 3
+
+
+def test_a_batch_is_not_held_on_to(runs):
+    out, x = attention()[0], ragged([2, 8], 5)
+    executor, feed = fluid.Executor(), {"source": ragged([4000, 2000], 21), "x": x}
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(out))
+    executor.run(fluid.default_startup_program())
+    executor.run(feed=feed)
     gc.disable()
+    tracemalloc.start()
     try:
-        results(*made, [True])
-        left = [x for x in gc.get_objects() if type(x) is sheets.Buffer and x.data is not None]
+        executor.run(feed=feed)
+        held, peak = tracemalloc.get_traced_memory()
     finally:
+        tracemalloc.stop()
         gc.enable()
     assert runs
-    assert not left
+    assert held < peak / 20

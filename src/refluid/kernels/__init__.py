@@ -1,7 +1,7 @@
 """Tuned code and its thread pool: float32 arrays in, float32 arrays out.
 
-Every module here but `opcodes`, `pool` and `ranks` imports Numba, so each is loaded when it is first
-named, as in `kernels.matmul.pack(weight)`.
+Every module here but `opcodes`, `pool` and `ranks` imports Numba, so each is loaded when it is
+first named, as in `kernels.matmul.pack(weight)`.
 """
 
 import importlib

@@ -1,7 +1,7 @@
 """An interpreter that takes a short program on matrices through all the steps of a loop.
 
-An instruction is a row of integers: its opcode, and then where `out`, `a` and `b` are. Nothing is
-checked here, so a program must come from `runtime.machine`, which has checked every shape.
+An instruction is an opcode, and three rows of integers that say where `out`, `a` and `b` are.
+Nothing is checked here, so a program must come from `runtime.machine`, which checks every shape.
 """
 
 from typing import Annotated, Any
@@ -20,11 +20,11 @@ from refluid.kernels.segments import _softmax, _spread, _sums
 from refluid.kernels.simd import LANES, Vector, load, splat, sqrt, store, total, where_greater
 
 Table = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "A", readonly=True)]
+Operands = Annotated[NDArray[np.int64], types.Array(types.int64, 3, "A", readonly=True)]
 
 # An operand's fields. ROWS and STARTS are rows of a table of offsets, which has a column for each
 # step: the first says how many rows the operand has, and the other how many PITCHes in they begin.
 ADDRESS, ROWS, STARTS, PITCH, WIDTH, STRIDE = range(6)
-_FIELDS = 6
 
 
 @intrinsic
@@ -136,15 +136,16 @@ def _largest(out: OutMatrix, a: Matrix) -> None:
 
 
 @kernel
-def run(program: Table, offsets: Table, first: int, end: int, direction: int) -> None:
+def run(
+    program: Indices, operands: Operands, offsets: Table, first: int, end: int, direction: int
+) -> None:
     """Run the program at the steps `range(first, end, direction)`."""
     nothing = _array_at(np.float32, 0, (0, 0), (0, 4))
     for step in range(first, end, direction):
-        for index in range(len(program)):
-            opcode, operands = program[index, 0], program[index, 1:]
-            out, a = _matrix(operands, offsets, step), _matrix(operands[_FIELDS:], offsets, step)
-            b = _matrix(operands[2 * _FIELDS :], offsets, step)
-            other = _address(operands[2 * _FIELDS :], offsets, step)
+        for i in range(len(program)):
+            opcode, out = program[i], _matrix(operands[i, 0], offsets, step)
+            a, b = _matrix(operands[i, 1], offsets, step), _matrix(operands[i, 2], offsets, step)
+            other = _address(operands[i, 2], offsets, step)
             if opcode < opcodes.PAD:
                 _elementwise(opcode, out, a, b)
             elif opcode == opcodes.PRODUCT:

@@ -13,7 +13,6 @@ from refluid.runtime.rewriting import stored_shape
 from refluid.runtime.simplifying import is_bias
 
 _TO_THE_END = 1 << 20
-_GRU_FIXED = {"Weight", "Bias"}
 
 
 def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None:
@@ -75,7 +74,6 @@ class _SumLifter:
         self.readers = Counter(body.graph.reads())
         self.next_carried, self.listed, self.summed = body.results
         self.joined: dict[object, Symbol] = {}
-        self.repeated: dict[Node, Slots] = {}
 
     def lift(self) -> None:
         pairs = list(zip(self.summed, self.node.outputs["Summed"]))
@@ -124,23 +122,19 @@ class _SumLifter:
                 return apply("sum_like", X=rows, Like=fixed["Like"])
             case "shrink_rnn_memory", _ if op.backward_for and "X" in fixed:
                 return apply("pad_rows", X=self._summed(given["Out@GRAD"]), Like=fixed["X"])
-            case "gru_unit", "Weight@GRAD" | "Bias@GRAD" if (
-                given.keys() & _GRU_FIXED <= fixed.keys()
-            ):
-                return self._whole_gru_step(producer, given, fixed)[slot][0]
+            case "gru_unit", "Weight@GRAD" | "Bias@GRAD" if "Weight" in fixed:
+                weight, (d_input,) = fixed["Weight"], producer.outputs["Input@GRAD"]
+                d_rows = self._rows(d_input, weight, 1, 2)
+                if slot == "Bias@GRAD":
+                    return (
+                        apply("sum_like", X=d_rows, Like=fixed["Bias"]) if "Bias" in fixed else None
+                    )
+                gates, before = (
+                    self._rows(given["Gate"], weight, 1, 2),
+                    self._rows(given["HiddenPrev"], weight, 0, 1),
+                )
+                return apply("gru_weight_gradient", Gate=gates, HiddenPrev=before, DInput=d_rows)
         return None
-
-    def _whole_gru_step(
-        self, step: Node, given: dict[str, Symbol], fixed: dict[str, Symbol]
-    ) -> Slots:
-        """Rows are independent, so the same backward step can take those of all steps at once."""
-        if step not in self.repeated:
-            inputs = {slot: [fixed[slot]] for slot in given.keys() & _GRU_FIXED}
-            for slot, axis in ("HiddenPrev", 0), ("Hidden@GRAD", 0), ("Gate", 1):
-                inputs[slot] = [self._rows(given[slot], fixed["Weight"], axis, axis + 1)]
-            inputs["Input"] = inputs["Gate"]  # only its shape is read
-            self.repeated[step] = current_tracer().trace(step.op, inputs, {}, None)
-        return self.repeated[step]
 
     def _rows(self, step: Symbol, like: Symbol, start: int, end: int) -> Symbol:
         key = step, stored_shape(like)[start:end] or (like, start)

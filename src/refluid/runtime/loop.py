@@ -98,7 +98,7 @@ class loop(Op):
         assert routine is not None
         if body.run_whole and steps is not None and not profiling.observers:
             given = carried_tensor, scanned, captured_tensor
-            if results := body.run_whole(steps.item(), self.reverse, *given, ctx):
+            if results := body.run_whole(steps.item(), self.reverse, *given):
                 return *results, Tensor(steps.astype(np.int64).reshape(1), _COUNT)
 
         frame = routine.new_frame(ctx)

@@ -69,7 +69,7 @@ class Routine:
 
         Specs that come for the second time are recorded, and after that the run is a replay.
         """
-        frame = [*UNSET, context, *chain.from_iterable(given)]
+        frame: Frame = [*UNSET, context, *chain.from_iterable(given)]
         inputs, specs = len(frame), frame[FIRST_PLACE + SPEC :: WIDTH]
         known, replay = self._replays.get(key, _NO_REPLAY)
         if known != specs or profiling.observers:

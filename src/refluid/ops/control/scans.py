@@ -3,8 +3,9 @@
 import numpy as np
 
 from refluid.ir import EnforceNotMet
-from refluid.ops import Op, Value, anything, arrays, constant, ints, maybe_unset, tensors
+from refluid.ops import Op, Value, anything, arrays, constant, floats, ints, maybe_unset, tensors
 from refluid.ops.control.arrays import COUNT, array_of, position
+from refluid.ops.recurrent.gru import gru_unit
 from refluid.values import Array, Level, PackedArray, Spec, Tensor, TensorArray
 
 
@@ -12,9 +13,13 @@ def _count(steps: Array) -> int:
     return position(np.maximum(steps, 1) - 1) + (steps.item() > 0)
 
 
-class step_numbers(Op):
+class StepNumbers(PackedArray):
     """An array whose entry t holds t."""
 
+    __slots__ = ()
+
+
+class step_numbers(Op):
     inputs, outputs = {"Steps": ints}, {"Out": arrays}
 
     def infer(self) -> Spec:
@@ -23,7 +28,7 @@ class step_numbers(Op):
     def run(self, steps: Array) -> Tensor:
         count = _count(steps)
         numbers = np.arange(count, dtype=np.int64, like=steps)
-        return PackedArray(numbers, Level(np.arange(count + 1)), COUNT).tensor()
+        return StepNumbers(numbers, Level(np.arange(count + 1)), COUNT).tensor()
 
 
 class first_entries(Op):
@@ -109,3 +114,16 @@ def padded(rows: Array, count: int) -> Array:
     whole = np.empty_like(rows, shape=(count, *rows.shape[1:]))
     whole[: len(rows)], whole[len(rows) :] = rows, 0
     return whole
+
+
+class gru_weight_gradient(Op):
+    """That of `gru_unit`, from the rows of all steps at once."""
+
+    inputs = {"Gate": floats, "HiddenPrev": floats, "DInput": floats}
+    differentiable = False
+
+    def infer(self, hidden_prev: Spec) -> Spec:
+        return hidden_prev.but([hidden_prev.shape[1], 3 * hidden_prev.shape[1]], lod=())
+
+    def run(self, gate: Array, hidden_prev: Array, d_input: Array) -> Array:
+        return gru_unit().weight_gradient(gate, hidden_prev, d_input)

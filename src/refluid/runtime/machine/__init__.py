@@ -5,6 +5,6 @@ and turn arithmetic into instructions for `kernels.machine`. Whatever cannot be 
 raises `Unsupported`, and the loop then runs step by step.
 """
 
-from refluid.runtime.machine.tracing import WholeLoop, may_fit
+from refluid.runtime.machine.whole import WholeLoop, may_fit
 
 __all__ = ["WholeLoop", "may_fit"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any
 
@@ -21,6 +21,7 @@ from refluid.runtime.machine.sheets import (
     Sheet,
     as_sheet,
     concatenate,
+    constant,
     elementwise,
     emit,
     fresh,
@@ -75,13 +76,6 @@ def _rule(op_types: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return register
 
 
-def _alike(*values: Any) -> list[Sheet]:
-    """As sheets, of which there is one among them."""
-    steps = next((x.rows.count for x in values if type(x) is Sheet), 0)
-    require(steps)
-    return [as_sheet(value, steps) for value in values]
-
-
 def _activated(name: str, x: Sheet) -> Sheet:
     return elementwise(_ACTIVATIONS[name], x) if name else x
 
@@ -92,36 +86,36 @@ def _activation(self: Any, x: Sheet) -> Sheet:
 
 
 @_rule("sigmoid_backward tanh_backward relu_backward")
-def _slope(self: Any, out: Any, d_out: Any) -> Sheet:
+def _slope(self: Any, out: Sheet, d_out: Sheet) -> Sheet:
     opcode = _ACTIVATIONS[self.backward_for.type] - opcodes.SIGMOID + opcodes.SIGMOID_SLOPE
     return elementwise(opcode, d_out, out)
 
 
 @_rule("elementwise_activation")
-def _elementwise_activation(self: Any, x: Any, y: Any) -> Sheet:
+def _elementwise_activation(self: Any, x: Sheet, y: Sheet) -> Sheet:
     return _activated(self.unary.type, self.binary.run(x, y))
 
 
 @_rule("fc")
-def _fc(self: Any, input: Any, w: Any, bias: Any, out_spec: Spec) -> Sheet:
+def _fc(self: Any, input: Any, w: Sheet, bias: Any, out_spec: Spec) -> Sheet:
     out = as_matrix(input, self.in_num_col_dims).dot(w)
     out = out if bias is None else out + bias.ravel()
     return _activated(self.activation_type, out).reshape(out_spec.shape)
 
 
-def _times_weight(op: Any, x: Any, y: Any, transposed: bool) -> Sheet:
-    require(type(y) is np.ndarray and y.ndim == 2 and x.ndim > 1 and not op.transpose_X)
+def _times_weight(op: Any, x: Any, y: Sheet, transposed: bool) -> Sheet:
+    require(y.ndim == 2 and x.ndim > 1 and not op.transpose_X)
     out = as_matrix(x, x.ndim - 1).dot(y.T if transposed else y)
     return (out if op.alpha == 1 else out * op.alpha).reshape(*x.shape[:-1], out.shape[1])
 
 
 @_rule("matmul")
-def _matmul(self: Any, x: Any, y: Any) -> Sheet:
+def _matmul(self: Any, x: Sheet, y: Sheet) -> Sheet:
     return _times_weight(self, x, y, self.transpose_Y)
 
 
 @_rule("matmul_backward")
-def _matmul_backward(self: Any, x_spec: Spec, y: Any, d_out: Any) -> Sheet:
+def _matmul_backward(self: Any, x_spec: Spec, y: Sheet, d_out: Sheet) -> Sheet:
     require("d_y" not in self.wanted and x_spec.ndim > 1)
     return _times_weight(self, d_out, y, not self.transpose_Y)
 
@@ -134,32 +128,36 @@ def _row_softmax(self: Any, x: Sheet) -> Sheet:
 
 
 @_rule("softmax_backward")
-def _row_softmax_backward(self: Any, out: Any, d_out: Any) -> Sheet:
+def _row_softmax_backward(self: Any, out: Sheet, d_out: Sheet) -> Sheet:
     require(out.ndim == 2 and self.axis in (1, -1))
     return (d_out - (d_out * out).row_sums()) * out
 
 
 @_rule("dropout")
-def _dropout(self: Any, x: Any, seed: Any) -> Any:
+def _dropout(self: Any, x: Sheet, seed: Any) -> Any:
     """The masks of all steps are drawn at once. With a seed, each step would draw the same."""
     require(seed is None)
     if self.is_test:
         return x * self.factor
-    drawn = self.drawn((x.rows.longest if self.fix_seed else x.rows.total) * x.width)
-    mask = Sheet(Buffer(x.rows, x.width, drawn, stacked=not self.fix_seed), x.rows, x.shape[1:])
+    count = (x.rows.longest if self.fix_seed else x.rows.total) * x.width
+    drawn = Buffer(x.rows, x.width, np.dtype("uint8"), not self.fix_seed, is_fixed=self.fix_seed)
+    drawn.make = lambda given: self.drawn(count)
+    mask = Sheet(drawn, x.rows, x.shape[1:])
     return _masked(self, x, mask), mask
 
 
 @_rule("apply_mask")
-def _masked(self: Any, x: Any, mask: Any) -> Sheet:
-    require(type(mask) is Sheet and mask.buffer and mask.buffer.data is not None)
-    factors = mask.view()
-    factors.buffer = replace(mask.buffer, data=mask.buffer.data * FLOAT.type(self.factor))
+def _masked(self: Any, x: Sheet, mask: Any) -> Sheet:
+    require(mask.buffer.make)
+    factors, scaled = mask.view(), partial(np.multiply, self.factor, dtype=FLOAT)
+    factors.buffer = replace(mask.buffer, dtype=FLOAT, make=scaled, parent=mask.buffer)
     return x * factors
 
 
 @_rule("gru_unit_backward")
-def _gru_step_back(self: Any, hidden_prev: Any, weight: Any, gate: Any, d_hidden: Any) -> Any:
+def _gru_step_back(
+    self: Any, hidden_prev: Sheet, weight: Sheet, gate: Sheet, d_hidden: Sheet
+) -> Any:
     require(not self.wanted & {"d_weight", "d_bias"})  # those are summed after the loop
     return self.step_back(gate, hidden_prev, weight, d_hidden)
 
@@ -176,7 +174,7 @@ def _hollow(self: Any, x: Sheet) -> Sheet:
 
 @_rule("sum")
 def _sum(self: Any, x: list[Any]) -> Any:
-    terms = _alike(*(term for term in x if term is not None))
+    terms = [term for term in x if term is not None]
     require(all(term.rows == terms[0].rows for term in terms))
     return reduce(add, terms)
 
@@ -193,15 +191,13 @@ def _zeros(rows: Level, tail: Any) -> Sheet:
 
 
 @_rule("or_zeros")
-def _or_zeros(self: Any, x: Any, like: Any) -> Any:
+def _or_zeros(self: Any, x: Sheet | None, like: Sheet | None) -> Any:
     """A carried gradient has no rows at a step at which it is absent."""
     if like is None:
         require(x is None)
         return ABSENT
     if x is None:
-        (like,) = _alike(like)
         return _zeros(like.rows, like.shape[1:])
-    x, like = _alike(x, like)
     require(
         x.rows == like.rows or not (x.rows.lengths * (x.rows.lengths - like.rows.lengths)).any()
     )
@@ -214,13 +210,12 @@ def _fill_zeros(self: Any, x: Sheet) -> Sheet:
 
 
 @_rule("sum_like")
-def _sum_like(self: Any, x: Any, like: Any) -> Sheet:
-    x, like = _alike(x, like)
+def _sum_like(self: Any, x: Sheet, like: Sheet) -> Sheet:
     shape, steps = aligned(like.shape, x.ndim, self.axis), x.rows.count
     if like.rows != x.rows or shape[0] != x.shape[0]:
         require(shape[0] == 1)
         one = uniform(steps, 1)  # a step's rows are one sequence
-        offsets = Sheet(Buffer(one, 1, x.rows.offsets, stacked=True), one, ())
+        offsets = constant(x.rows.offsets, one, stacked=True)
         x = emit(opcodes.SUMS, fresh(one, x.shape[1:]), x, offsets)
     if shape[1:] != x.shape[1:]:
         require(set(shape[1:]) == {1})
@@ -235,8 +230,7 @@ def _row_sums(self: Any, x: Sheet, out_spec: Spec) -> Sheet:
 
 
 @_rule("reduce_sum_backward")
-def _row_sums_backward(self: Any, x: Any, d_out: Any) -> Sheet:
-    x, d_out = _alike(x, d_out)
+def _row_sums_backward(self: Any, x: Sheet, d_out: Sheet) -> Sheet:
     require(x.ndim > 1 and sorted(self.axes(x.ndim)) == [*range(1, x.ndim)])
     return d_out.reshape(self.kept(x.shape)) * np.ones(x.shape[1:], FLOAT)
 
@@ -257,9 +251,8 @@ RULES |= {f"{t}{v}_backward": None for t in ("reshape", "squeeze") for v in ("",
 
 
 @_rule("slice_backward")
-def _slice_backward(self: Any, input: Any, d_out: Any) -> Sheet:
-    whole, d_out = _alike(input, d_out)
-    part = whole[self.box(whole.ndim)]
+def _slice_backward(self: Any, input: Sheet, d_out: Sheet) -> Sheet:
+    whole, part = input, input[self.box(input.ndim)]
     before = (part.left - whole.left) * whole.shape[1] // whole.width
     sides = before, whole.shape[1] - part.shape[1] - before
     left, right = ([_zeros(part.rows, (n, *part.shape[2:]))] if n else [] for n in sides)
@@ -272,10 +265,8 @@ def _leading(x: Sheet, rows: Level) -> Sheet:
 
 
 @_rule("shrink_rnn_memory")
-def _shrink(self: Any, x: Any, x_spec: Spec, rank_table: RankTable, i: Any) -> Tensor:
-    x, i = _alike(x, i)
-    numbers = i.buffer.data if i.buffer and i.buffer.stacked else None
-    require(numbers is not None and np.array_equal(numbers, np.arange(i.rows.count)))
+def _shrink(self: Any, x: Sheet, x_spec: Spec, rank_table: RankTable, i: Any) -> Tensor:
+    require(type(i) is range)  # the loop's own count
     alive, lod = rank_table.steps, x_spec.lod
     if not lod:
         out = _leading(x, alive)
@@ -288,8 +279,7 @@ def _shrink(self: Any, x: Any, x_spec: Spec, rank_table: RankTable, i: Any) -> T
 
 
 @_rule("shrink_rnn_memory_backward")
-def _shrink_backward(self: Any, x: Any, d_out: Any) -> Sheet:
-    x, d_out = _alike(x, d_out)
+def _shrink_backward(self: Any, x: Sheet, d_out: Sheet) -> Sheet:
     return _padded(d_out, x.rows)
 
 
@@ -297,41 +287,41 @@ def _offsets(grouped: Tensor) -> Sheet:
     """Of a tensor's sequences. It has as many rows as there are sequences."""
     require(type(grouped.data) is Sheet and grouped.data.sequences and grouped.spec.lod)
     sequences = grouped.data.sequences
-    return Sheet(Buffer(sequences, 1, grouped.spec.lod[0].offsets), sequences, ())
+    return constant(grouped.spec.lod[0].offsets, sequences)
 
 
-def _sums(x: Any, grouped: Tensor) -> Sheet:
-    x, offsets = _alike(x, _offsets(grouped))
+def _sums(x: Sheet, grouped: Tensor) -> Sheet:
+    offsets = _offsets(grouped)
     require(x.rows == grouped.data.rows)
     return emit(opcodes.SUMS, fresh(offsets.rows, x.shape[1:]), x, offsets)
 
 
-def _spread(x: Any, grouped: Tensor) -> Sheet:
-    x, offsets = _alike(x, _offsets(grouped))
+def _spread(x: Sheet, grouped: Tensor) -> Sheet:
+    offsets = _offsets(grouped)
     require(x.rows == offsets.rows)
     return emit(opcodes.SPREAD, fresh(grouped.data.rows, x.shape[1:]), x, offsets)
 
 
 @_rule("sequence_expand sequence_expand_as")
-def _expand(self: Any, x: Any, x_spec: Spec, y_tensor: Tensor) -> Sheet:
+def _expand(self: Any, x: Sheet, x_spec: Spec, y_tensor: Tensor) -> Sheet:
     require(not x_spec.lod)
     return _spread(x, y_tensor)
 
 
 @_rule("sequence_expand_backward sequence_expand_as_backward")
-def _expand_backward(self: Any, x_spec: Spec, y_tensor: Tensor, d_out: Any) -> Sheet:
+def _expand_backward(self: Any, x_spec: Spec, y_tensor: Tensor, d_out: Sheet) -> Sheet:
     require(not x_spec.lod)
     return _sums(d_out, y_tensor)
 
 
-def _divided(op: Any, x: Any, grouped: Tensor) -> Any:
+def _divided(op: Any, x: Sheet, grouped: Tensor) -> Any:
     """Each sequence's row, as `sequence_pool` scales it."""
     require(op.pooltype in SUMS and not op.pad_value)
     if op.pooltype == "SUM":
         return x
     sequences, level = _offsets(grouped).rows, grouped.spec.lod[0]
     ones = np.ones((level.count, *[1] * (x.ndim - 1)), FLOAT)
-    return _leading(as_sheet(op.divided(ones, level), sequences.count), sequences) * x
+    return constant(op.divided(ones, level), sequences) * x
 
 
 @_rule("sequence_pool")
@@ -340,7 +330,7 @@ def _pool(self: Any, x_tensor: Tensor) -> Sheet:
 
 
 @_rule("sequence_pool_backward")
-def _pool_backward(self: Any, x_tensor: Tensor, d_out: Any) -> Sheet:
+def _pool_backward(self: Any, x_tensor: Tensor, d_out: Sheet) -> Sheet:
     return _spread(_divided(self, d_out, x_tensor), x_tensor)
 
 
@@ -351,6 +341,6 @@ def _softmax(self: Any, x_tensor: Tensor) -> Sheet:
 
 
 @_rule("sequence_softmax_backward")
-def _softmax_backward(self: Any, out_tensor: Tensor, d_out: Any) -> Sheet:
+def _softmax_backward(self: Any, out_tensor: Tensor, d_out: Sheet) -> Sheet:
     out = out_tensor.data
     return out * (d_out - _spread(_sums(out * d_out, out_tensor), out_tensor))

@@ -8,11 +8,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from refluid import kernels
 from refluid.kernels import opcodes
 from refluid.values import Array, Level
 
@@ -45,9 +46,12 @@ class Buffer:
 
     rows: Level
     width: int
-    data: Array | None = None  # None for one that the loop fills, until it is placed
+    dtype: np.dtype = FLOAT
     stacked: bool = False
-    address: int = 0
+    # Gives its array in a run, from that of `parent` or else from the loop's inputs.
+    make: Callable[..., Array] | None = None
+    parent: "Buffer | None" = None
+    is_fixed: bool = False  # whether it holds the same at every step
     writes: list["Instruction"] = field(default_factory=list)
 
 
@@ -56,7 +60,13 @@ class Instruction(NamedTuple):
     opcode: int
     out: "Sheet"
     a: "Sheet"
-    b: Any  # a sheet, or the matrix of a product
+    b: "Sheet"
+
+
+class Transposed(NamedTuple):
+    """Fit only for the right side of a product."""
+
+    sheet: "Sheet"
 
 
 def _operator(opcode: int, swapped: bool = False) -> Callable[..., Any]:
@@ -87,13 +97,26 @@ class Sheet:
 
     @property
     def dtype(self) -> np.dtype:
-        return FLOAT if self.buffer is None or self.buffer.data is None else self.buffer.data.dtype
+        return self.buffer.dtype if self.buffer else FLOAT
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
+
+    def __len__(self) -> int:
+        require(is_uniform(self.rows))
+        return self.shape[0]
+
+    def ravel(self) -> "Sheet":
+        return self.reshape(self.shape[0] * self.width)
 
     def contiguous(self) -> "Sheet":
         return self if self.stride == self.width else elementwise(opcodes.COPY, self)
 
     def reshape(self, *shape: Any) -> "Sheet":
         shape = tuple(shape[0]) if isinstance(shape[0], Sequence) else shape
+        if shape == (-1,):
+            return self.ravel()
         require(min(shape) > 0 and math.prod(shape) == self.shape[0] * self.width)
         if shape[0] == self.shape[0]:
             return self.view(tail=shape[1:])
@@ -103,6 +126,12 @@ class Sheet:
         return view
 
     def __getitem__(self, index: Any) -> "Sheet":
+        if type(index) is slice:
+            rows = range(len(self))[index]
+            require(rows.step == 1)
+            view = self.view(uniform(self.rows.count, len(rows)))
+            view.left += rows.start * self.stride
+            return view
         require(type(index) is tuple and len(index) > 1 and type(index[1]) is slice)
         require(all(part == slice(None) for part in index[:1] + index[2:]))
         columns = range(self.shape[1])[index[1]]
@@ -111,14 +140,20 @@ class Sheet:
         view.left += columns.start * math.prod(self.shape[2:])
         return view
 
-    def dot(self, matrix: Any) -> "Sheet":
-        require(type(matrix) is np.ndarray and matrix.dtype == FLOAT and matrix.ndim == 2)
-        require(self.shape[1:] == matrix.shape[:1])
-        if len(matrix) == 1:
-            return self * matrix
-        if matrix.shape[1] == 1:
-            return (self * matrix.T).row_sums()
-        return emit(opcodes.PRODUCT, fresh(self.rows, matrix.shape[1:]), self, matrix)
+    def dot(self, other: Any) -> "Sheet":
+        """The product with a matrix that is the same at every step."""
+        transposed = type(other) is Transposed
+        matrix = other.sheet if transposed else other
+        require(matrix.buffer.is_fixed and matrix.stride == matrix.width and matrix.ndim == 2)
+        depth, width = (len(matrix), matrix.width)[:: -1 if transposed else 1]
+        require(self.shape[1:] == (depth,) and matrix.dtype == FLOAT)
+        if depth == 1:
+            return self * matrix.reshape(1, width)
+        if width == 1:
+            return (self * matrix.reshape(1, depth)).row_sums()
+        make = partial(_packed, matrix.left, matrix.shape, transposed)
+        panels = Sheet(Buffer(matrix.rows, 1, make=make, parent=matrix.buffer), matrix.rows, ())
+        return emit(opcodes.PRODUCT, fresh(self.rows, [width]), self, panels)
 
     def row_sums(self) -> "Sheet":
         """One column. The terms of a product are summed as they are made."""
@@ -160,28 +195,38 @@ class Sheet:
     def _refuse(self, *arguments: Any, **options: Any) -> Any:
         raise Unsupported
 
-    __getattr__ = __array__ = __len__ = __abs__ = __ge__ = __le__ = __setitem__ = _refuse
+    __getattr__ = __array__ = __iter__ = __abs__ = __ge__ = __le__ = __setitem__ = _refuse
 
 
 def fresh(rows: Level, tail: Sequence[int]) -> Sheet:
     return Sheet(Buffer(rows, math.prod(tail)), rows, tail)
 
 
+def _packed(start: int, shape: tuple[int, ...], transposed: bool, array: Array) -> Array:
+    matrix = array.reshape(-1)[start : start + math.prod(shape)].reshape(shape)
+    return kernels.matmul.pack(matrix.T if transposed else matrix).panels
+
+
+def constant(array: Array, rows: Level, stacked: bool = False) -> Sheet:
+    """An array that is the same in every run."""
+    width = math.prod(array.shape[1:])
+    buffer = Buffer(rows, width, array.dtype, stacked, lambda given: array, is_fixed=not stacked)
+    return Sheet(buffer, rows, array.shape[1:])
+
+
 def as_sheet(value: Any, steps: int) -> Sheet:
-    """A sheet, or an array or a number that is the same at every step."""
+    """A sheet, or a number or an array that a formula brings with it."""
     if type(value) is Sheet:
         return value
     require(isinstance(value, np.ndarray | np.generic | int | float))
-    is_exact = type(value) is np.ndarray and value.dtype != bool
-    array = np.ascontiguousarray(value, None if is_exact else FLOAT)
-    rows = uniform(steps, len(array))
-    return Sheet(Buffer(rows, math.prod(array.shape[1:]), array), rows, array.shape[1:])
+    array = np.ascontiguousarray(value, FLOAT)
+    return constant(array, uniform(steps, len(array)))
 
 
-def emit(opcode: int, out: Sheet, a: Sheet, b: Any = None) -> Sheet:
+def emit(opcode: int, out: Sheet, a: Sheet, b: Sheet | None = None) -> Sheet:
     """Add an instruction to those that write `out`."""
-    b = a if b is None else b
-    require(a.buffer and a.dtype == FLOAT and (type(b) is not Sheet or b.buffer))
+    b = b or a
+    require(a.buffer and b.buffer and a.dtype == FLOAT)
     require(b.dtype == FLOAT or opcode >= opcodes.SUMS)
     assert out.buffer is not None
     written = out.view()
@@ -212,9 +257,8 @@ def elementwise(opcode: int, *operands: Any) -> Sheet:
     return emit(opcode, out, fitted(a), fitted(b))
 
 
-def concatenate(parts: Sequence[Any], axis: int = 0) -> Sheet:
-    first = next(part for part in parts if type(part) is Sheet)
-    sheets = [as_sheet(part, first.rows.count) for part in parts]
+def concatenate(sheets: Sequence[Sheet], axis: int = 0) -> Sheet:
+    first = sheets[0]
     require(first.ndim > 1 and axis in (1, 1 - first.ndim))
     require(all(x.rows == first.rows and x.shape[2:] == first.shape[2:] for x in sheets))
     out, left = fresh(first.rows, [sum(x.shape[1] for x in sheets), *first.shape[2:]]), 0

@@ -8,7 +8,7 @@ import numpy as np
 from refluid.ops import GRAD, Op
 from refluid.ops.tuning import Tuned
 from refluid.runtime.machine.rules import RULES
-from refluid.runtime.machine.sheets import FLOAT, Sheet, as_sheet, require
+from refluid.runtime.machine.sheets import FLOAT, Sheet, require
 from refluid.runtime.step import SPEC, Frame, Places, Step
 
 
@@ -32,22 +32,15 @@ class SheetStep(Step):
         return [Tuned(RULES[self.op.type] or type(self.op).run, None, FLOAT)]
 
     def run(self, frame: Frame) -> Any:
-        sheets = [place for place in self._reads if type(frame[place]) is Sheet]
-        if not sheets:
-            require(self.op.type in ("assign", "or_zeros"))
-            return super().run(frame)
         super().run(frame)
-        steps = frame[sheets[0]].rows.count
         for place, like in self._writes:
-            if frame[place] is None:
+            if (sheet := frame[place]) is None:
                 continue
-            sheet, (shape, dtype, lod, _) = as_sheet(frame[place], steps), frame[place + SPEC]
-            require(sheet.shape == shape and sheet.dtype == dtype)
-            require(not like or sheet.rows == as_sheet(frame[like], steps).rows)
+            shape, dtype, lod, _ = frame[place + SPEC]
+            require(type(sheet) is Sheet and sheet.shape == shape and sheet.dtype == dtype)
+            require(not like or sheet.rows == frame[like].rows)
             if lod and not sheet.sequences:
-                alike = [frame[p] for p in sheets if frame[p + SPEC].lod == lod]
-                sheet = sheet.view()
+                alike = [frame[p] for p in self._reads if frame[p] and frame[p + SPEC].lod == lod]
+                frame[place] = sheet = sheet.view()
                 sheet.sequences = next((x.sequences for x in alike if x.rows == sheet.rows), None)
                 require(sheet.sequences)
-            frame[place] = sheet
-        return None

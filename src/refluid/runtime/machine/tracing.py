@@ -1,53 +1,52 @@
 """A loop's values as sheets: scanned and captured on the way in, carried, listed and summed."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refluid.autodiff.dataflow import Symbol
-from refluid.ir import EnforceNotMet, VarType
 from refluid.kernels import opcodes
 from refluid.ops import Context
-from refluid.ops.control.scans import padded
+from refluid.ops.control.rank_tables import RankTable
+from refluid.ops.control.scans import StepNumbers
 from refluid.ops.gradients import ABSENT
 from refluid.runtime.loop import Body
-from refluid.runtime.machine import assembly
-from refluid.runtime.machine.rules import RULES
+from refluid.runtime.machine.assembly import Memory, Program
 from refluid.runtime.machine.sheets import (
     FLOAT,
     Buffer,
     Sheet,
-    Unsupported,
     as_sheet,
     elementwise,
     emit,
-    fresh,
     require,
     uniform,
 )
 from refluid.runtime.machine.stepping import SheetStep
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import UNSET, WIDTH
-from refluid.values import Level, PackedArray, SparseRows, Spec, Tensor, TensorArray, dense
+from refluid.values import Array, Level, PackedArray, Spec, Tensor, TensorArray, dense
 
-FEWEST_STEPS = 6  # tracing takes as long as a few
-_MOST_STEPS = 1 << 20  # the table of rows grows with them
-_UNSET = Tensor(*UNSET)
+Result = Callable[[Memory], Tensor]
+_UNSET = Tensor._make(UNSET)
 _EARLY, _LATE = slice(None, -1), slice(1, None)
 
 
-def may_fit(body: Body) -> bool:
-    """Whether the loop is a scan, all of whose operators have rules."""
-    return body.condition is None and all(
-        node.op.type in RULES
-        and not any(node.op.inputs[slot].attribute for slot in node.inputs if node.inputs[slot])
-        for node in body.graph.nodes
-    )
+class Traced(NamedTuple):
+    """A program, and how to read the final, listed and summed values from what it leaves."""
+
+    program: Program
+    results: tuple[list[Result], ...]
+
+    def run(self, given: list[Any]) -> tuple[list[Tensor], ...]:
+        """From the data of each of the body's parameters."""
+        memory = self.program.run(given)
+        return tuple([result(memory) for result in kind] for kind in self.results)
 
 
-class WholeLoop:
-    """Like a routine, it holds nothing of any one run."""
-
+class Tracer:
     def __init__(self, body: Body) -> None:
         self.body, self.routine = body, Routine(body.graph, body.parameters, True, SheetStep)
         # What tells a carried value's rows: the table it shrinks by, or the value it belongs to.
@@ -56,156 +55,162 @@ class WholeLoop:
             slot = {"shrink_rnn_memory": "RankTable", "or_zeros": "Like"}.get(node.op.type, "")
             self.guides.update(zip(node.inputs.get("X", ()), node.inputs.get(slot, ())))
 
-    def __call__(
-        self,
-        steps: int,
-        reverse: bool,
-        carried: list[Any],
-        scanned: list[TensorArray],
-        captured: list[Any],
-        context: Context,
-    ) -> tuple[list[Tensor], ...] | None:
-        """The final, listed and summed values, or None if the loop has to run step by step."""
-        if not FEWEST_STEPS <= steps <= _MOST_STEPS or not (all(carried) and all(captured)):
-            return None
+    def trace(self, steps: int, reverse: bool, *values: list[Any]) -> Traced | None:
+        """It looks at the carried, scanned and captured values' specs, never at their data."""
         try:
-            given = [_scanned(x, steps) for x in scanned] + [_captured(x, steps) for x in captured]
-            return self._run(_Walk(steps, reverse), carried, given, context)
-        except (Unsupported, EnforceNotMet):  # the step at which a check fails will say why
+            return self._trace(_Walk(steps, reverse), *values)
+        except Exception:  # a formula needs more than sheets have, or a step has an error to report
             return None
 
-    def _run(
-        self, walk: "_Walk", firsts: list[Tensor], given: list[Tensor], context: Context
-    ) -> tuple[list[Tensor], ...]:
-        body, routine = self.body, self.routine
+    def _trace(
+        self, walk: "_Walk", carried: list[Tensor], scanned: list[Any], captured: list[Tensor]
+    ) -> Traced:
+        body, routine, first = self.body, self.routine, len(carried)
+        given = [walk.scanned(i, array) for i, array in enumerate(scanned, first)]
+        given += [walk.captured(i, x) for i, x in enumerate(captured, first + len(scanned))]
         known = dict(zip(body.scanned + body.captured, given))
         guides = [known.get(self.guides.get(symbol, symbol), _UNSET) for symbol in body.carried]
-        states = list(map(walk.state, firsts, guides))
-        frame = routine.new_frame(context)
+        states = list(map(walk.state, range(first), carried, guides))
+        frame = routine.new_frame(Context())
         for place, tensor in zip(routine.parameters, states + given):
             frame[place : place + WIDTH] = tensor
         routine.run(frame)
 
-        results = [Tensor(*frame[place : place + WIDTH]) for place in routine.results]
+        results = [Tensor._make(frame[place : place + WIDTH]) for place in routine.results]
         following, listed, summed = body.split(results)
         lists, totals = list(map(walk.listed, listed)), list(map(walk.total, summed))
         finals = walk.carry(states, following)
-        assembly.run(walk.wanted, walk.steps, walk.reverse)
-        return finals, [walk.packed(x, value.spec) for x, value in zip(lists, listed)], totals
-
-
-def _scanned(array: Any, steps: int) -> Tensor:
-    if type(array) is TensorArray and not array.entries():
-        return _UNSET
-    require(type(array) is PackedArray and array.length == steps)
-    sheet = Sheet(None, array.rows, array.first.shape[1:])
-    if array.data is not None:
-        data = np.ascontiguousarray(array.data)
-        sheet.buffer = Buffer(array.rows, sheet.width, data, stacked=not array.nested)
-    sheet.sequences = array.sequences
-    return Tensor(sheet, array.first)
-
-
-def _captured(tensor: Tensor, steps: int) -> Tensor:
-    require(not isinstance(tensor.data, SparseRows))
-    if len(tensor.spec.lod) != 1:
-        return tensor
-    sheet = as_sheet(tensor.data, steps)
-    sheet.sequences = uniform(steps, tensor.spec.lod[0].count)
-    return Tensor(sheet, tensor.spec)
+        return Traced(Program(walk.wanted, walk.steps, walk.reverse), (finals, lists, totals))
 
 
 class _Walk:
-    """One run of a loop. `wanted` has the buffers that the machine must fill."""
+    """`wanted` gathers the buffers that the machine must fill. An index is a parameter's."""
 
     def __init__(self, steps: int, reverse: bool) -> None:
         self.steps, self.reverse = steps, reverse
-        self.wanted: list[Any] = []
-        self.states: list[Buffer | None] = []
+        self.wanted: list[Buffer] = []
+        self.states: list[Buffer] = []
 
-    def state(self, first: Tensor, guide: Tensor) -> Tensor:
+    def scanned(self, index: int, array: TensorArray) -> Tensor:
+        if not isinstance(array, PackedArray):
+            return _UNSET
+        require(array.length == self.steps)
+        if isinstance(array, StepNumbers):
+            return Tensor(range(self.steps), array.first)
+        sheet = _given(index, array.rows, array.first, stacked=not array.nested)
+        sheet.sequences = array.sequences
+        if array.data is None:
+            sheet.buffer = None
+        return Tensor(sheet, array.first)
+
+    def captured(self, index: int, tensor: Tensor) -> Tensor:
+        data, spec, _ = tensor
+        if type(data) is not np.ndarray:
+            require(data is None or isinstance(data, RankTable))
+            return tensor
+        sheet = _given(index, uniform(self.steps, len(data)), spec, stacked=False)
+        if len(spec.lod) == 1:
+            sheet.sequences = uniform(self.steps, spec.lod[0].count)
+        return Tensor(sheet, spec)
+
+    def state(self, index: int, first: Tensor, guide: Tensor) -> Tensor:
         """A carried value. Its rows are those of a result still to come, so they are a guess."""
-        is_absent, data = first.spec is ABSENT.spec, first.data
-        require(is_absent or (type(data) is np.ndarray and data.dtype == FLOAT))
-        require(not first.spec.lod and (type(guide.data) is Sheet or not is_absent))
-        count, tail = (0, guide.data.shape[1:]) if is_absent else (len(data), data.shape[1:])
+        spec = first.spec
+        if spec == ABSENT.spec:
+            spec = guide.spec.but([0, *guide.spec.shape[1:]], lod=())
+        require(spec == Spec(spec.shape, FLOAT))
+        count, *tail = spec.shape
         if type(guide.data) is Sheet:
             lengths = guide.data.rows.lengths.copy()
             lengths[-1 if self.reverse else 0] = count
             rows = Level.from_lengths(lengths)
-        elif guide.data is not None and guide.spec.kind == VarType.LOD_RANK_TABLE:
+        elif isinstance(guide.data, RankTable):
             require(guide.data.steps.count == self.steps and not self.reverse)
             rows = Level.from_lengths(np.append(count, guide.data.steps.lengths[:-1]))
         else:
             rows = uniform(self.steps, count)
-        state: Any = fresh(rows, tail)
-        state.buffer.data = np.empty((rows.longest, *tail), FLOAT)
-        state.buffer.data[:count] = 0 if is_absent else data
+        state = Sheet(None, rows, tail)
+        state.buffer = Buffer(rows, state.width, make=partial(_starting, index))
         self.states.append(state.buffer)
         return Tensor(state, Spec(state.shape, FLOAT))
 
-    def carry(self, states: list[Tensor], following: list[Tensor]) -> list[Tensor]:
-        """Hand each result on to the next step. Returns what the last one will leave."""
+    def carry(self, states: list[Tensor], following: list[Tensor]) -> list[Result]:
+        """Hand each result on to the next step. The last step's are the final values."""
         results = [as_sheet(tensor.data, self.steps) for tensor in following]
         results = [_copy(x) if x.buffer in self.states else x for x in results]
         early, late, last = (_LATE, _EARLY, 0) if self.reverse else (_EARLY, _LATE, -1)
-        finals = []
+        finals: list[Result] = []
         for (state, _, _), result, tensor in zip(states, results, following):
             require(not tensor.spec.lod and state.shape[1:] == result.shape[1:])
             require((result.rows.lengths[early] == state.rows.lengths[late]).all())
-            if (more := result.rows.longest - state.rows.longest) > 0:
-                state.buffer.data = padded(state.buffer.data, len(state.buffer.data) + more)
+            room = max(state.rows.longest, result.rows.longest), *state.shape[1:]
+            state.buffer.make = partial(state.buffer.make, room)
             emit(opcodes.COPY, state.view(result.rows), result)
-            finals.append(dense(state.buffer.data[: result.rows.lengths[last]]))
+            finals.append(partial(_leading_rows, state.buffer, result.rows.lengths[last]))
         self.wanted += self.states
         return finals
 
-    def total(self, term: Tensor) -> Tensor:
+    def total(self, term: Tensor) -> Result:
         """The sum over all steps. A step with fewer rows adds to the leading ones."""
-        if term.spec is ABSENT.spec:
-            return ABSENT
+        if term.spec == ABSENT.spec:
+            return lambda memory: ABSENT
         sheet = as_sheet(term.data, self.steps)
-        zeros = np.zeros((sheet.rows.longest, *sheet.shape[1:]), FLOAT)
-        total: Any = as_sheet(zeros, self.steps).view(sheet.rows)
+        room = sheet.rows.longest, *sheet.shape[1:]
+        buffer = Buffer(sheet.rows, sheet.width, make=lambda given: np.zeros(room, FLOAT))
+        total = Sheet(buffer, sheet.rows, room[1:])
         emit(opcodes.ADD, total, total, sheet)
         if sheet.buffer and sheet.buffer.writes:  # add it while it is still in the cache
-            total.buffer.writes[0] = total.buffer.writes[0]._replace(
-                time=sheet.buffer.writes[-1].time + 0.5
-            )
-        self.wanted.append(total.buffer)
-        return dense(zeros)
+            buffer.writes[0] = buffer.writes[0]._replace(time=sheet.buffer.writes[-1].time + 0.5)
+        self.wanted.append(buffer)
+        return partial(_leading_rows, buffer, room[0])
 
-    def listed(self, value: Tensor) -> Sheet | None:
+    def listed(self, value: Tensor) -> Result:
         """The value, in memory where every step's will still be when the loop is over."""
-        if value.spec is None:
-            return None
+        if (spec := value.spec) is None:
+            holes = [None] * self.steps
+            return lambda memory: TensorArray(holes).tensor()
         sheet = as_sheet(value.data, self.steps)
-        require(sheet.sequences or not value.spec.lod)
-        if not (buffer := sheet.buffer):
-            return sheet
-        is_whole = sheet.rows.total * sheet.width == buffer.rows.total * buffer.width
-        if buffer.data is not None and not buffer.stacked:  # the same rows serve every step
-            is_whole |= sheet.width == buffer.width
-        if not is_whole or sheet.stride != sheet.width or buffer in self.states:
-            sheet = _copy(sheet)
-        sheet.buffer.stacked |= sheet.buffer.data is None
-        self.wanted.append(sheet.buffer)
-        return sheet
+        require(sheet.sequences or not spec.lod)
+        rows, sequences = sheet.rows, sheet.sequences if spec.lod else None
+        if sheet.buffer is None:
+            return lambda memory: PackedArray(None, rows, spec, sequences).tensor()
 
-    def packed(self, sheet: Sheet | None, spec: Spec) -> Tensor:
-        """What `listed` gave, once the machine has run."""
-        if sheet is None:
-            return TensorArray([None] * self.steps).tensor()
         buffer: Any = sheet.buffer
-        data, nested = (
-            buffer and buffer.data.reshape(-1, *sheet.shape[1:]),
-            buffer and not buffer.stacked,
-        )
-        sequences = sheet.sequences if spec.lod else None
-        return PackedArray(data, sheet.rows, spec, sequences, bool(nested)).tensor()
+        is_whole = rows.total * sheet.width == buffer.rows.total * buffer.width
+        is_whole |= buffer.is_fixed and (sheet.left, sheet.width) == (0, buffer.width)
+        if not is_whole or sheet.stride != sheet.width or buffer in self.states:
+            buffer = _copy(sheet).buffer
+        buffer.stacked |= buffer.make is None
+        self.wanted.append(buffer)
+
+        def packed(memory: Memory) -> Tensor:
+            data = memory[buffer].reshape(-1, *spec.shape[1:])
+            return PackedArray(data, rows, spec, sequences, not buffer.stacked).tensor()
+
+        return packed
 
 
-def _copy(sheet: Sheet) -> Any:
-    copy = elementwise(opcodes.COPY, sheet)
-    copy.sequences = sheet.sequences
-    return copy
+def _given(index: int, rows: Level, spec: Spec, stacked: bool) -> Sheet:
+    sheet = Sheet(None, rows, spec.shape[1:])
+    make = partial(_contiguous, index)
+    sheet.buffer = Buffer(rows, sheet.width, spec.dtype, stacked, make, is_fixed=not stacked)
+    return sheet
+
+
+def _contiguous(index: int, given: list[Any]) -> Array:
+    return np.ascontiguousarray(given[index])
+
+
+def _starting(index: int, room: tuple[int, ...], given: list[Any]) -> Array:
+    state = np.empty(room, FLOAT)
+    if (first := given[index]) is not None:
+        state[: len(first)] = first
+    return state
+
+
+def _leading_rows(buffer: Buffer, count: int, memory: Memory) -> Tensor:
+    return dense(memory[buffer][:count])
+
+
+def _copy(sheet: Sheet) -> Sheet:
+    return elementwise(opcodes.COPY, sheet)
