@@ -77,5 +77,33 @@ def test_an_error_in_a_task_reaches_the_caller():
         pool.run([int, lambda: 1 / 0])
 
 
+def test_a_slow_task_leaves_the_others_to_the_thread_that_is_free():
+    finished = threading.Event()
+    pool.run([partial(finished.wait, 60), int, finished.set], 2)
+    assert finished.is_set()
+
+
+def test_idle_workers_use_no_processor_and_let_the_process_end():
+    code = """
+import threading, time
+meet = lambda: pool.run([threading.Barrier(3, timeout=60).wait] * 3)
+meet(), time.sleep(0.2)
+before = time.process_time()
+time.sleep(0.5)
+print(time.process_time() - before < 0.05)
+meet()
+"""
+    assert python(code, OPENBLAS_NUM_THREADS="1") == "True"
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 100, 1541])
+@pytest.mark.parametrize("work", [0, 10**7, 10**9, 10**11])
+def test_tapering_slices_cover_the_range(size, work, monkeypatch):
+    monkeypatch.setattr(pool, "_configured", lambda: 3)
+    slices = pool.tapering(size, work, 6)
+    assert [i for part in slices for i in range(size)[part]] == list(range(size))
+    assert all(part.start % 6 == 0 for part in slices)
+
+
 def test_aligned_arrays_start_on_the_widest_vector():
     assert {pool.aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}

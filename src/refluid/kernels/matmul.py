@@ -5,6 +5,7 @@ left one pass over them. Weights are packed once, as `Packed`; any other matrix,
 With packed weights, a row's result has the same bits whichever other rows it is computed with.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -62,20 +63,42 @@ def matmul(
     """activation(x @ y + bias), on the pool. `out` may be some columns of a wider array."""
     (height, depth), width = x.shape, y.shape[1]
     out = np.empty((height, width), np.float32) if out is None else out
-    if (work := height * depth * width) < pool.GRAIN or out.shape != (height, width):
+    if (work := height * depth * width) < 2 * pool.GRAIN or out.shape != (height, width):
         multiply(x, y, bias, activation, out)
-        return out
+    else:
+        pool.run(_tasks(x, y, bias, activation, out), pool.shares(work))
+    return out
+
+
+def matmuls(*pairs: tuple[Matrix, Matrix | Packed]) -> list[OutMatrix]:
+    """Several products, for which the threads meet only once."""
+    outs, tasks, work = [], [], 0
+    for x, y in pairs:
+        outs.append(np.empty((len(x), y.shape[1]), np.float32))
+        tasks += _tasks(x, y, None, "", outs[-1])
+        work += x.size * y.shape[1]
+    pool.run(tasks, pool.shares(work))
+    return outs
+
+
+def _tasks(
+    x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix
+) -> list[Callable[[], None]]:
+    (height, width), work = out.shape, x.size * out.shape[1]
     threads = pool.shares(work)
     count = threads * (work // (threads * pool.LONGEST) + 1)
-    if height > width:
-        shares = [(x[s], y, bias, out[s]) for s in pool.spans(height, count, ROWS)]
-    else:
+    if count == 1:
+        return [partial(multiply, x, y, bias, activation, out)]
+    if height < width:
         shares = [
             (x, _columns(y, s), None if bias is None else bias.reshape(width)[s], out[:, s])
             for s in pool.spans(width, count, LANES)
         ]
-    pool.run([partial(multiply, x, y, b, activation, part) for x, y, b, part in shares], threads)
-    return out
+    elif isinstance(y, Packed):
+        shares = [(x[s], y, bias, out[s]) for s in pool.tapering(height, work, ROWS)]
+    else:  # each task packs all of y, so there are no more than need be
+        shares = [(x[s], y, bias, out[s]) for s in pool.spans(height, count, ROWS)]
+    return [partial(multiply, x, y, b, activation, part) for x, y, b, part in shares]
 
 
 def multiply(

@@ -7,9 +7,11 @@ changes a result, so results repeat bit for bit.
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from queue import SimpleQueue
 from typing import Any
 
@@ -18,8 +20,9 @@ from numpy.typing import NDArray
 
 from refluid.ir.forking import no_fork
 
-GRAIN = 4_000_000  # multiply-adds; a smaller task is done before a sleeping thread wakes
+GRAIN = 3_000_000  # multiply-adds; a smaller task is done before another thread can begin it
 LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
+_LINGER = 3  # turns of a spin, in which the caller starts its own task and so lets go of the GIL
 _ALIGNMENT = 128  # bytes in the widest vector
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -80,72 +83,118 @@ def spans(size: int, count: int, multiple: int = 1) -> list[slice]:
     return [slice(start, min(start + length, size)) for start in range(0, size, length)]
 
 
+def tapering(size: int, work: int, multiple: int = 1) -> list[slice]:
+    """`range(size)` as ever shorter slices, so that threads of unequal speeds end together."""
+    count, units = shares(work), max(-(-size // multiple), 1)
+    longest = max(units * LONGEST // max(work, 1), 1)
+    shortest = max(units // (8 * count), -(-units * GRAIN // max(work, 1))) if count > 1 else units
+    cuts = [0]
+    while left := units - cuts[-1]:
+        length = max(2 * left // (3 * count), shortest)
+        cuts.append(cuts[-1] + min(length if left - length >= shortest else left, longest))
+    return [slice(a * multiple, min(b * multiple, size)) for a, b in pairwise(cuts)]
+
+
+def by_rows(function: Callable[..., object], work: int, *arrays: NDArray[Any]) -> None:
+    """Call `function(*arrays)`, on the same rows of each at a time if that is worth `work`."""
+    if (count := shares(work)) == 1:
+        function(*arrays)
+    else:
+        parts = spans(len(arrays[0]), count)
+        run([partial(function, *(array[part] for array in arrays)) for part in parts])
+
+
 def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None:
-    """Run the tasks on `count` threads (one each by default), of which the caller's is one."""
+    """Run the tasks on `count` threads (one each by default), of which the caller's is one.
+
+    Each thread takes the next task when it is free, so put the longest first.
+    """
     count = min(len(tasks), count or len(tasks))
     if count <= 1:
         for task in tasks:
             task()
         return
-    jobs = [_Job(tasks[first::count]) for first in range(count)]
-    _workers.offer(jobs[1:])
-    # The caller takes whatever no worker has begun, so it never waits for a busy pool.
+    waiting = deque(tasks)
+    seats = [_Seat(waiting) for _ in range(count - 1)]
     try:
-        for job in jobs:
-            job.attempt(wait=False)
-        for job in jobs:
-            job.attempt(wait=True)
-    except BaseException:  # Ctrl-C: the workers end with the task that they are on
-        for job in jobs:
-            job.cancelled = True
+        _workers.offer(seats)
+        # The caller takes whatever no worker has begun, so it never waits for a busy pool.
+        _drain(waiting)
+    except Exception:
+        waiting.clear()
+        _await(seats)
         raise
-    for job in jobs:
-        if job.error:
-            raise job.error
+    except BaseException:  # Ctrl-C: the workers end with the task that they are on
+        waiting.clear()
+        raise
+    _await(seats)
 
 
-class _Job:
-    """Tasks that run once, on the first thread to attempt them."""
+def _drain(waiting: deque[Callable[[], object]]) -> None:
+    while True:
+        try:
+            task = waiting.popleft()
+        except IndexError:
+            return
+        task()
 
-    def __init__(self, tasks: Sequence[Callable[[], object]]) -> None:
-        self.tasks = tasks
-        self.running = threading.Lock()
+
+class _Seat:
+    """A place for one worker to help with some tasks."""
+
+    def __init__(self, waiting: deque[Callable[[], object]]) -> None:
+        self.waiting = waiting
+        self.taken = threading.Lock()
+        self.left = np.zeros(1, np.int64)  # a flag
         self.error: Exception | None = None
-        self.cancelled = False
 
-    def attempt(self, wait: bool) -> None:
-        if self.running.acquire(wait):
-            tasks, self.tasks = self.tasks, ()
+    def work(self) -> None:
+        with self.taken:
             try:
-                for task in tasks:
-                    if not self.cancelled:
-                        task()
+                _drain(self.waiting)
             except Exception as error:
                 self.error = error
-            finally:
-                self.running.release()
+                self.waiting.clear()
+
+
+def _await(seats: list[_Seat]) -> None:
+    for seat in seats:
+        if seat.taken.locked():
+            _workers.relay(_workers.unwatched, seat.left, 0, 0)
+            with seat.taken:
+                pass
+    for seat in seats:
+        if seat.error:
+            raise seat.error
 
 
 class _Workers:
-    """Threads that sleep on a queue. They start when first needed."""
+    """Threads that start when first needed. Out of work, they spin briefly and then sleep."""
+
+    relay: Callable[..., None]
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.queue: SimpleQueue[_Job] = SimpleQueue()
+        self.queue: SimpleQueue[_Seat] = SimpleQueue()
+        self.offers, self.unwatched = np.zeros(1, np.int64), np.zeros(1, np.int64)  # flags
         self.count = 0
 
-    def offer(self, jobs: list[_Job]) -> None:
-        if self.count < len(jobs):
-            self._grow(len(jobs))
-        for job in jobs:
-            self.queue.put(job)
+    def offer(self, seats: list[_Seat]) -> None:
+        if self.count < len(seats):
+            self._grow(len(seats))
+        for seat in seats:
+            self.queue.put(seat)
+        self.offers[0] += 1
 
     def _grow(self, count: int) -> None:
         with no_fork:
             from threadpoolctl import threadpool_limits
 
+            from refluid.kernels.spin import relay
+
+            self.relay = relay.dispatcher  # type: ignore[attr-defined]
             # BLAS's threads spin after each product, on the cores that these need.
             threadpool_limits(1, "blas")
             while self.count < count:
@@ -154,7 +203,13 @@ class _Workers:
 
     def _serve(self) -> None:
         while True:
-            self.queue.get().attempt(wait=False)
+            seat = self.queue.get()
+            seat.work()
+            seen = self.offers.item()
+            if self.queue.empty():
+                self.relay(seat.left, self.offers, seen, _LINGER)
+            else:
+                seat.left[0] = 1
 
 
 _workers = _Workers()

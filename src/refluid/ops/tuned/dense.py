@@ -49,13 +49,15 @@ def _mul(self: mul, x: Array, y_tensor: Tensor, out_spec: Spec) -> Array:
 @tuned_kernel("mul_grad", when=_worth_it)
 @tuned_kernel("mul_backward", when=_worth_it)
 def _mul_backward(self: mul, x: Array, y_tensor: Tensor, d_out: Array) -> tuple[Any, Any]:
-    matmul, d_out = kernels.matmul.matmul, as_matrix(d_out, self.x_num_col_dims)
-    d_x = d_y = None
-    if "d_x" in self.wanted:
-        d_x = matmul(d_out, _operand(y_tensor, self.y_num_col_dims, True)).reshape(x.shape)
-    if "d_y" in self.wanted:
-        d_y = matmul(as_matrix(x, self.x_num_col_dims).T, d_out).reshape(y_tensor.data.shape)
-    return d_x, d_y
+    d_out = as_matrix(d_out, self.x_num_col_dims)
+    for_y = as_matrix(x, self.x_num_col_dims).T, d_out
+    if "d_x" not in self.wanted:
+        return None, kernels.matmul.matmul(*for_y).reshape(y_tensor.data.shape)
+    for_x = d_out, _operand(y_tensor, self.y_num_col_dims, True)
+    if "d_y" not in self.wanted:
+        return kernels.matmul.matmul(*for_x).reshape(x.shape), None
+    d_y, d_x = kernels.matmul.matmuls(for_y, for_x)
+    return d_x.reshape(x.shape), d_y.reshape(y_tensor.data.shape)
 
 
 @tuned_kernel("fc", when=_fc_worth_it)
