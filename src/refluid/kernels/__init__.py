@@ -24,9 +24,9 @@ if TYPE_CHECKING:
         norms,
         pool,
         projection,
-        relu,
         segments,
         softmax,
+        unary,
         walk,
         winograd,
     )

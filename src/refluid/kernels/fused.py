@@ -8,7 +8,7 @@ import numpy as np
 from refluid.kernels import pool
 from refluid.kernels.activations import CODES, activated, slope
 from refluid.kernels.jit import Matrix, OutMatrix, kernel
-from refluid.kernels.simd import LANES, load, store
+from refluid.kernels.simd import LANES, fetch_ahead, load, store
 
 COST = 16  # multiply-adds that take as long as one element
 
@@ -80,6 +80,7 @@ def _forward(
     for row in range(len(x)):
         y_row = min(row, len(y) - 1)
         for column in range(0, x.shape[1], LANES):
+            fetch_ahead((x, out), row, column)
             a, b = load(x, row, column), load(y, y_row, column)
             if not unary_last:
                 b = activated(code, b) * scale
@@ -105,6 +106,7 @@ def _backward(
     for row in range(len(x)):
         y_row = min(row, len(y) - 1)
         for column in range(0, x.shape[1], LANES):
+            fetch_ahead((out, d_out, d_x), row, column)
             b, to_x = load(y, y_row, column), load(d_out, row, column)
             if unary_last:
                 to_x = to_x * slope(code, load(out, row, column)) * scale

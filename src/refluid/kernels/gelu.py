@@ -1,15 +1,13 @@
 """x times the normal distribution function of x, and the gradient of that, each in one pass."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from refluid.kernels import pool
 from refluid.kernels.activations import exp
 from refluid.kernels.jit import Matrix, OutMatrix, inlined, kernel
-from refluid.kernels.simd import LANES, Vector, load, store, where_greater
+from refluid.kernels.simd import LANES, Vector, fetch_ahead, load, store, where_greater
 
 COST = 64  # multiply-adds that take as long as one element
 _PEAK = 1 / math.sqrt(2 * math.pi)
@@ -20,10 +18,8 @@ def gelu(x: Matrix, d_out: Matrix | None = None) -> OutMatrix:
     if d_out is not None and d_out.shape != x.shape:
         raise ValueError("the shapes do not fit")
     out = np.empty(x.shape, np.float32)
-    rows = [np.ascontiguousarray(a).reshape(1, -1) for a in (x, d_out, out) if a is not None]
-    spans = pool.spans(x.size, pool.shares(x.size * COST), LANES)
-    function: Callable[..., None] = _forward if d_out is None else _backward
-    pool.run([partial(function, *(row[:, span] for row in rows)) for span in spans])
+    arrays = [np.ascontiguousarray(each) for each in (x, d_out, out) if each is not None]
+    pool.by_elements(_forward if d_out is None else _backward, COST, arrays)
     return out
 
 
@@ -40,6 +36,7 @@ def _normal(x: Vector) -> tuple[Vector, Vector]:
 @kernel
 def _forward(x: Matrix, out: OutMatrix) -> None:
     for column in range(0, out.shape[1], LANES):
+        fetch_ahead((x, out), 0, column)
         value = load(x, 0, column)
         store(out, 0, column, value * _normal(value)[0])
 
@@ -47,6 +44,7 @@ def _forward(x: Matrix, out: OutMatrix) -> None:
 @kernel
 def _backward(x: Matrix, d_out: Matrix, d_x: OutMatrix) -> None:
     for column in range(0, d_x.shape[1], LANES):
+        fetch_ahead((x, d_out, d_x), 0, column)
         value = load(x, 0, column)
         below, density = _normal(value)
         store(d_x, 0, column, (below + value * density) * load(d_out, 0, column))

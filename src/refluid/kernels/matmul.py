@@ -81,6 +81,17 @@ def matmuls(*pairs: tuple[Matrix, Matrix | Packed]) -> list[OutMatrix]:
     return outs
 
 
+def batched(x: Cube, y: Cube) -> OutCube:
+    """x[i] @ y[i] for each i, on the pool."""
+    if len(x) != len(y):
+        raise ValueError("the shapes do not fit")
+    out = np.empty((*x.shape[:2], y.shape[2]), np.float32)
+    x, y = (each if 4 in each.strides[1:] else each.copy() for each in (x, y))
+    parts = pool.tapering(len(x), work := out.size * x.shape[2])
+    pool.run([partial(_batched, x[s], y[s], out[s]) for s in parts], pool.shares(work))
+    return out
+
+
 def _tasks(
     x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix
 ) -> list[Callable[[], None]]:
@@ -245,6 +256,12 @@ def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: Ou
             shift, target = bias[:, left : left + wide], out[:, left : left + wide]
             _add_block(part, weights, top == 0, shift, last_code, target, next_x, next_y, scratch)
     keep_alive(block)
+
+
+@kernel
+def _batched(x: Cube, y: Cube, out: OutCube) -> None:
+    for i in range(len(out)):
+        product(x[i], y[i], y[:0], x[i, :0], IDENTITY, out[i])
 
 
 @helper

@@ -1,8 +1,6 @@
 """One step of SGD, momentum and Adam, in a single pass over contiguous arrays of one shape."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,30 +15,20 @@ _LEAST_MEAN, _LEAST_SQUARE = 1e-30, 1e-36
 
 
 def sgd(param: OutMatrix, grad: Matrix, rate: float) -> None:
-    _in_parts(_sgd, [param, grad], rate)
+    pool.by_elements(_sgd, _WORK, [param, grad], rate)
 
 
 def momentum(
     param: OutMatrix, grad: Matrix, velocity: OutMatrix, rate: float, mu: float, nesterov: bool
 ) -> None:
-    _in_parts(_momentum, [param, grad, velocity], rate, mu, nesterov)
+    pool.by_elements(_momentum, _WORK, [param, grad, velocity], rate, mu, nesterov)
 
 
 def adam(
     param: OutMatrix, grad: Matrix, mean: OutMatrix, square: OutMatrix, *numbers: float
 ) -> None:
     """The numbers are the rate, beta1, beta2 and epsilon."""
-    _in_parts(_adam, [param, grad, mean, square], *numbers)
-
-
-def _in_parts(update: Callable[..., None], arrays: list[Any], *numbers: float) -> None:
-    size = arrays[0].size
-    flat = [array.reshape(1, size) for array in arrays]
-    if (count := pool.shares(size * _WORK)) == 1:
-        update(*flat, *numbers)
-    else:
-        spans = pool.spans(size, count, LANES)
-        pool.run([partial(update, *(each[:, span] for each in flat), *numbers) for span in spans])
+    pool.by_elements(_adam, _WORK, [param, grad, mean, square], *numbers)
 
 
 def sparse_sgd(param: OutMatrix, rows: Indices, values: Matrix, rate: float) -> None:

@@ -95,13 +95,23 @@ def tapering(size: int, work: int, multiple: int = 1) -> list[slice]:
     return [slice(a * multiple, min(b * multiple, size)) for a, b in pairwise(cuts)]
 
 
-def by_rows(function: Callable[..., object], work: int, *arrays: NDArray[Any]) -> None:
-    """Call `function(*arrays)`, on the same rows of each at a time if that is worth `work`."""
-    if (count := shares(work)) == 1:
-        function(*arrays)
+def by_rows(function: Callable[..., object], cost: int, arrays: list[NDArray[Any]]) -> None:
+    """`function(*arrays)`, some rows at a time. Each element of the first costs so much work."""
+    parts = spans(len(arrays[0]), shares(arrays[0].size * cost))
+    run([partial(function, *(array[part] for array in arrays)) for part in parts])
+
+
+def by_elements(
+    function: Callable[..., object], cost: int, arrays: list[NDArray[Any]], *others: object
+) -> None:
+    """`function(*arrays, *others)`, on contiguous arrays of one size, each as a single row."""
+    size = arrays[0].size
+    rows = [array.reshape(1, size) for array in arrays]
+    if (count := shares(size * cost)) == 1:
+        function(*rows, *others)
     else:
-        parts = spans(len(arrays[0]), count)
-        run([partial(function, *(array[part] for array in arrays)) for part in parts])
+        parts = spans(size, count, _ALIGNMENT // 4)
+        run([partial(function, *(row[:, part] for row in rows), *others) for part in parts])
 
 
 def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None:

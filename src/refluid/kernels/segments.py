@@ -9,10 +9,11 @@ from refluid.kernels import pool, walk
 from refluid.kernels.activations import exp
 from refluid.kernels.jit import Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import need_shape, rows_of
-from refluid.kernels.simd import LANES, load, splat, store, where_greater
+from refluid.kernels.simd import LANES, fetch_ahead, load, splat, store, where_greater
 from refluid.kernels.walk import Part
 
 COST = 8  # multiply-adds that take as long as moving one number
+_BAND = 8  # rows that are read side by side: the processor follows only so many streams
 
 
 def _on_parts(task: Callable[[Part], None], offsets: Indices, rows: int, width: int) -> None:
@@ -44,11 +45,20 @@ def _sums(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
     _need_offsets(offsets, len(out), len(x))
     need_shape(x, len(x), out.shape[1])
     for i in range(len(out)):
-        for column in range(0, out.shape[1], LANES):
-            total = splat(0)
-            for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
-                total += load(x, row, column)
-            store(out, i, column, total)
+        first, end = offsets[i] - offsets[0], offsets[i + 1] - offsets[0]
+        for top in range(first, max(end, first + 1), _BAND):
+            for column in range(0, out.shape[1], LANES):
+                total = load(out, i, column) if top > first else splat(0)
+                for row in range(top, min(top + _BAND, end)):
+                    total += load(x, row, column)
+                store(out, i, column, total)
+
+
+def column_sums(x: Matrix) -> OutMatrix:
+    """The sum of all rows, as a matrix of one."""
+    count = pool.shares(x.size * COST)
+    partial_sums = sums(x, np.arange(count + 1) * len(x) // count)
+    return partial_sums if count == 1 else partial_sums.sum(0, keepdims=True)
 
 
 def maxima(x: Matrix, offsets: Indices) -> tuple[OutMatrix, OutMatrix]:
@@ -96,6 +106,7 @@ def _spread(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
     for i in range(len(x)):
         for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
             for column in range(0, out.shape[1], LANES):
+                fetch_ahead((out,), row, column)
                 store(out, row, column, load(x, i, column))
 
 
@@ -167,6 +178,7 @@ def _windows(x: Matrix, offsets: Indices, start: int, step: int, size: int, out:
                 source = row + start + k * step
                 for column in range(0, out.shape[1], LANES):
                     value = load(x, source, column) if first <= source < end else splat(0)
+                    fetch_ahead((out,), row * size + k, column)
                     store(out, row * size + k, column, value)
 
 

@@ -134,17 +134,42 @@ def total(_: Any, x: Any) -> Any:
 def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
     """A vector's address in a matrix, whether the row holds all of it, and the lanes it holds."""
     matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
-    row, column = arguments[1:3]
-    stride, width = builder.extract_value(matrix.strides, 0), builder.extract_value(matrix.shape, 1)
-    start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [builder.mul(row, stride)])
-    address = builder.gep(builder.bitcast(start, matrix.data.type), [column])
-    left = builder.sub(width, column)
+    left = builder.sub(builder.extract_value(matrix.shape, 1), arguments[2])
     lanes = _INTS(list(range(LANES)))
     return (
-        builder.bitcast(address, FLOATS.as_pointer()),
+        _address(builder, matrix, *arguments[1:3]),
         builder.icmp_signed(">=", left, left.type(LANES)),
         builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(left, _INT))),
     )
+
+
+def _address(builder: Any, matrix: Any, row: Any, column: Any) -> Any:
+    offset = builder.mul(row, builder.extract_value(matrix.strides, 0))
+    start = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
+    address = builder.gep(builder.bitcast(start, matrix.data.type), [column])
+    return builder.bitcast(address, FLOATS.as_pointer())
+
+
+def prefetch(builder: Any, address: Any, distance: int = 0) -> None:
+    """Emit a request to the second-level cache for the vector so many bytes past an address."""
+    start, options = builder.bitcast(address, cgutils.voidptr_t), [*map(_INT, (0, 2, 1))]
+    for line in range(distance, distance + 4 * LANES, 64):
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(start, [_INT(line)]), *options)
+
+
+@intrinsic
+def fetch_ahead(_: Any, matrices: Any, row: Any, column: Any) -> Any:
+    """Ask for the memory a page past [row, column] of each matrix in a tuple. It never faults.
+
+    The processor's own look-ahead stops at the end of each page.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for kind, value in zip(matrices, cgutils.unpack_tuple(builder, arguments[0])):
+            matrix = context.make_array(kind)(context, builder, value)
+            prefetch(builder, _address(builder, matrix, *arguments[1:]), 4096)
+
+    return types.void(matrices, types.int64, types.int64), lower
 
 
 @intrinsic

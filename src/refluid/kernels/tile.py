@@ -12,11 +12,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from refluid.kernels.jit import REGISTER_LANES, REGISTERS, helper
-from refluid.kernels.simd import FLOATS, LANES, broadcast, call
+from refluid.kernels.simd import FLOATS, LANES, broadcast, call, prefetch
 
 ROWS = 6  # in the tallest tile
 TURN = 4  # steps of depth in one turn of the loop, which then issues little but arithmetic
-_INT = ir.IntType(32)
 _WINDOW = types.UniTuple(types.int64, 3)
 Window = Annotated[tuple[int, int, int], _WINDOW]
 
@@ -141,23 +140,16 @@ def _emit_tile(
     done = index(0)
     if height > 3:  # a lower tile is waiting for memory already
         for row, column in places:
-            _prefetch(builder, out, row, builder.add(column, index(1)))
+            prefetch(builder, out.at(builder, row, column, FLOATS), 4 * LANES)
         done = builder.and_(depth, index(-TURN))
         with cgutils.for_range_slice(builder, index(0), done, index(TURN)) as (k, _):
-            _prefetch(builder, ahead, first, k)
+            prefetch(builder, ahead.at(builder, first, k, FLOATS))
             for offset in range(TURN):
                 step(builder.add(k, index(offset)))
     with cgutils.for_range_slice(builder, done, depth, index(1)) as (k, _):
         step(k)
     for place, cell in zip(places, sums):
         builder.store(builder.load(cell), out.at(builder, *place, FLOATS), align=4)
-
-
-def _prefetch(builder: Any, window: _Window, row: Any, column: Any) -> None:
-    """Ask the second-level cache for a vector's worth of memory."""
-    start, options = window.at(builder, row, column, ir.IntType(8)), [*map(_INT, (0, 2, 1))]
-    for line in range(0, 4 * LANES, 64):
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(start, [_INT(line)]), *options)
 
 
 @intrinsic
@@ -167,7 +159,7 @@ def transpose(_: Any, source: Any, target: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, target = (_Window(*cgutils.unpack_tuple(builder, each)) for each in arguments)
         side, index = REGISTER_LANES, source.down.type
-        floats, ints = ir.VectorType(ir.FloatType(), side), ir.VectorType(_INT, side)
+        floats, ints = ir.VectorType(ir.FloatType(), side), ir.VectorType(ir.IntType(32), side)
         places = [(index(row), index(0), floats) for row in range(side)]
         rows = [builder.load(source.at(builder, *place), align=4) for place in places]
         # Each round swaps one bit of the row's number with that bit of the lane's.

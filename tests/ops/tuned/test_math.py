@@ -18,6 +18,10 @@ CASES = [
     Case("matmul", X=randn(101, 101), Y=randn(2, 101, 101)),
     Case("bmm", X=randn(5, 130, 120), Y=randn(5, 120, 110)),
     Case("gelu", X=randn(67, 63) * 3),
+    *(Case(name, X=randn(3, 300, 37)) for name in ("relu", "sigmoid", "tanh")),
+    Case("expand", X=randn(30, 1, 37), expand_times=each([1, 40, 3], [2, 60, 1], [120, 1, 1])),
+    Case("expand", X=randn(1, 5, 1, 20), expand_times=[3, 2, 30, 8]),
+    Case("sum_like", X=randn(9, 401, 37), Like=randn(37)),
 ]
 test_op = table_test(CASES)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from op_table import Case, each, integers, randn, tuned_matches_specification, uniform
 
-from refluid.kernels import pool
+from refluid.kernels import jit, pool
 
 
 def affine(width):
@@ -23,7 +23,6 @@ TABLE = [
     Case("inplace_abn", X=randn(8, 12, 21, 19), **RUNNING, activation="elu"),
     Case("layer_norm", X=ROWS + 9, **affine(37), begin_norm_axis=2),
     Case("layer_norm", X=ROWS, Bias=randn(300 * 37)),
-    Case("relu", X=ROWS),
     Case(
         "pool2d",
         X=randn(8, 12, 21, 19).round(),
@@ -46,17 +45,17 @@ TABLE = [
 
 @pytest.fixture(params=[1, 3], ids=["one thread", "three threads"])
 def launches(request, monkeypatch):
-    """The names of the compiled kernels that have been run."""
-    names, run = set(), pool.run
+    """The compiled kernels that have been run."""
+    launched, run = set(), pool.run
 
     def recording(tasks):
-        names.update(task.func.function.__name__ for task in tasks)
+        launched.update(task.func for task in tasks if isinstance(task.func, jit.Compiled))
         run(tasks)
 
     monkeypatch.setattr(pool, "_configured", lambda: request.param)
     monkeypatch.setattr(pool, "GRAIN", 1)
     monkeypatch.setattr(pool, "run", recording)
-    return names
+    return launched
 
 
 @pytest.mark.parametrize("case", [c for row in TABLE for c in row.expanded()], ids=lambda c: c.op)

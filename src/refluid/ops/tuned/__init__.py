@@ -1,6 +1,7 @@
 """Bindings of tuned kernels to the operators that they speed up."""
 
 from refluid.ops.tuned import (
+    copies,
     dense,
     elementwise,
     math,
@@ -14,6 +15,7 @@ from refluid.ops.tuned import (
 )
 
 __all__ = [
+    "copies",
     "dense",
     "elementwise",
     "math",

@@ -1,19 +1,17 @@
 """Large elementwise work in one pass over memory, shared among the threads."""
 
-from functools import partial
-from typing import Any
-
 import numpy as np
 
 from refluid import kernels
 from refluid.ops import size, tuned_kernel
-from refluid.ops.math.broadcasting import aligned
+from refluid.ops.math.broadcasting import aligned, sum_like
 from refluid.ops.math.fused import fused_elemwise_activation
 from refluid.ops.tensor.expand import expand
 from refluid.values import Array, Spec
 
 FEWEST = 16384  # elements. On fewer, NumPy is quick enough, and Numba need not load
-COPY_COST = 16  # multiply-adds that take as long as copying one element
+FEWEST_COPIED = 1 << 17  # the same for a copy or a sum
+NARROWEST = 16  # a shorter row leaves most of a vector idle
 
 
 def _y_repeats_by_rows(self: fused_elemwise_activation, x: Spec, y: Spec) -> bool:
@@ -59,28 +57,47 @@ def _fused_backward(
     return d_x.reshape(x.shape), d_y.reshape(y.shape)
 
 
-def _splits_by_rows(self: expand, x: Spec) -> bool:
-    work = size(x.shape) * size(self.expand_times) * COPY_COST
-    return self.expand_times[0] == 1 and kernels.pool.shares(work) > 1
+def _repeats(self: expand, x: Spec) -> list[tuple[int, int]]:
+    """`expand` as passes, innermost first, that each repeat rows of a width so many times."""
+    passes: list[tuple[int, int]] = []
+    width = 1
+    for length, times in zip(x.shape[::-1], self.expand_times[::-1]):
+        if times > 1 and length == 1 and passes and width == size(passes[-1]):
+            passes[-1] = passes[-1][0], passes[-1][1] * times
+        elif times > 1:
+            passes.append((width * length, times))
+        width *= length * times
+    return passes
 
 
-def _spans(rows: int, out: Array) -> list[slice]:
-    return kernels.pool.spans(rows, kernels.pool.shares(out.size * COPY_COST))
+def _repeats_long_rows(self: expand, x: Spec) -> bool:
+    if x.dtype != "float32" or size(x.shape) * size(self.expand_times) < FEWEST_COPIED:
+        return False
+    return bool(passes := _repeats(self, x)) and passes[0][0] >= NARROWEST
 
 
-@tuned_kernel("expand", when=_splits_by_rows)
-def _expand(self: expand, x: Array, out_spec: Spec) -> Array:
-    out = np.empty(out_spec.shape, x.dtype)
-    kernels.pool.run([partial(self.fill, out[span], x[span]) for span in _spans(len(x), out)])
-    return out
+@tuned_kernel("expand", when=_repeats_long_rows)
+def _expand(self: expand, x: Array, x_spec: Spec, out_spec: Spec) -> Array:
+    for width, times in _repeats(self, x_spec):
+        x = x.reshape(-1, width)
+        x = kernels.segments.spread(x, np.arange(0, len(x) * times + 1, times))
+    return x.reshape(out_spec.shape)
 
 
-@tuned_kernel("expand_backward", when=_splits_by_rows)
+@tuned_kernel("expand_backward", when=_repeats_long_rows)
 def _expand_backward(self: expand, x_spec: Spec, d_out: Array) -> Array:
-    d_x = np.empty(x_spec.shape, d_out.dtype)
+    for width, times in reversed(_repeats(self, x_spec)):
+        d_out = d_out.reshape(-1, width)
+        d_out = kernels.segments.sums(d_out, np.arange(0, len(d_out) + 1, times))
+    return d_out.reshape(x_spec.shape)
 
-    def add_up(span: slice) -> Any:
-        d_x[span] = expand.backward(self, x_spec.but(d_x[span].shape), d_out[span])
 
-    kernels.pool.run([partial(add_up, span) for span in _spans(len(d_x), d_out)])
-    return d_x
+def _sums_many_rows(self: sum_like, x: Spec, like: Spec) -> bool:
+    is_bias = like.shape == x.shape[-1:] != x.shape and self.axis in (-1, x.ndim - 1)
+    is_large = size(x.shape) >= FEWEST_COPIED and x.shape[-1] >= NARROWEST
+    return is_bias and is_large and x.dtype == "float32"
+
+
+@tuned_kernel("sum_like", when=_sums_many_rows)
+def _bias_gradient(self: sum_like, x: Array) -> Array:
+    return kernels.segments.column_sums(x.reshape(-1, x.shape[-1]))[0]

@@ -1,9 +1,6 @@
-"""`matmul` on the thread pool, and `gelu` in one pass."""
+"""`matmul` on the thread pool, and activations in one pass."""
 
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from refluid import kernels
 from refluid.ops import size, tuned_kernel
@@ -12,20 +9,21 @@ from refluid.ops.math.products import matmul
 from refluid.ops.tuned.dense import SMALLEST
 from refluid.values import Array, Spec
 
-FEWEST = 4096  # elements. On fewer, NumPy is quick enough, and Numba need not load
+FEWEST, FEWEST_PLAIN = (
+    4096,
+    1 << 15,
+)  # elements. On fewer, NumPy is quick enough, and Numba need not load
 
 
 def _multiply(a: Array, b: Array) -> Array:
-    """Two matrices take the packed product. A batch is shared out along its first axis."""
+    """Batches that broadcast are left to NumPy."""
     work = a.size * b.shape[-1]
     if work >= SMALLEST and a.ndim == b.ndim == 2:
         return kernels.matmul.matmul(a, b)
     if work < SMALLEST or a.shape[:-2] != b.shape[:-2]:
         return a @ b
-    out = np.empty((*a.shape[:-1], b.shape[-1]), a.dtype)
-    spans = kernels.pool.spans(len(a), kernels.pool.shares(work))
-    kernels.pool.run([partial(np.matmul, a[span], b[span], out[span]) for span in spans])
-    return out
+    cubes = (each.reshape(-1, *each.shape[-2:]) for each in (a, b))
+    return kernels.matmul.batched(*cubes).reshape(*a.shape[:-1], b.shape[-1])
 
 
 def _large_product(self: matmul, x: Spec, y: Spec) -> bool:
@@ -57,3 +55,21 @@ def _gelu(self: gelu, x: Array) -> Array:
 @tuned_kernel("gelu_backward", when=_large_and_exact)
 def _gelu_backward(self: gelu, x: Array, d_out: Array) -> Array:
     return kernels.gelu.gelu(x, d_out)
+
+
+def _large(self: Any, x: Spec) -> bool:
+    return size(x.shape) >= FEWEST_PLAIN and x.dtype == "float32"
+
+
+def _tune_activation(name: str) -> None:
+    @tuned_kernel(name, when=_large)
+    def forward(self: Any, x: Array) -> Array:
+        return kernels.unary.forward(name, x)
+
+    @tuned_kernel(f"{name}_backward", when=_large)
+    def backward(self: Any, out: Array, d_out: Array) -> Array:
+        return kernels.unary.backward(name, out, d_out)
+
+
+for _name in ("relu", "sigmoid", "tanh"):
+    _tune_activation(_name)

@@ -1,4 +1,4 @@
-"""Convolution, normalisation, softmax, relu and max pooling on their kernels."""
+"""Convolution, normalisation, softmax and max pooling on their kernels."""
 
 import math
 from collections.abc import Callable
@@ -157,8 +157,3 @@ def _cross_entropy(self: Any, logits: Array, label: Array, loss_spec: Spec) -> t
     largest, divisor = np.hsplit(found, 2)
     loss = np.log(divisor) - np.maximum(logits.take(picks.places) - largest, LOWEST_LOGIT)
     return softmax.reshape(logits.shape), np.where(picks.counted, loss, 0).reshape(loss_spec.shape)
-
-
-@tuned_kernel("relu_backward", when=lambda _, x: size(x.shape) >= FEWEST_ELEMENTS)
-def _relu_backward(self: Any, out: Array, d_out: Array) -> Array:
-    return kernels.relu.where_positive(out, d_out)
