@@ -5,9 +5,8 @@ p + 2, so its buffer can be freed while its spec stays.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import repeat
-from operator import call, itemgetter
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +24,6 @@ Reader = Callable[[Frame], Any]
 
 SPEC, WIDTH = 1, 3
 _NOTHING, _CONTEXT, FIRST_PLACE = 0, WIDTH, WIDTH + 1
-_new_tensor = partial(tuple.__new__, Tensor)
 UNSET = (None, None, None)
 _BINDINGS_KEPT, _LONGEST_KEPT = 256, (512,)
 
@@ -37,7 +35,7 @@ def new_frame(size: int, context: Context) -> Frame:
 
 
 def tensor_at(frame: Frame, place: int) -> Tensor | None:
-    return _new_tensor(frame[place : place + WIDTH]) if frame[place + SPEC] else None
+    return frame[place + SPEC] and tuple.__new__(Tensor, frame[place : place + WIDTH])
 
 
 def recur(specs: Iterable[Spec | None]) -> bool:
@@ -194,23 +192,28 @@ class Step:
         parts = [self._locate(a._replace(part="spec") if specs else a) for a in asked]
         if all(isinstance(part, int) for part in parts):
             return _gather(parts)
-        readers = [itemgetter(part) if isinstance(part, int) else part for part in parts]
-        return lambda frame: map(call, readers, repeat(frame))
+        return _expression("".join(f"f[{x}], " if isinstance(x, int) else f"{x}, " for x in parts))
 
-    def _locate(self, argument: Argument) -> Any:
-        """Where in a frame an argument is, or a function that puts it together."""
+    def _locate(self, argument: Argument) -> int | str:
+        """Where in a frame `f` an argument is, or an expression that puts it together."""
         if not argument.slot:
             return _CONTEXT
         is_input = argument.slot in self.op.inputs
         places = (self.inputs if is_input else self.outputs).get(argument.slot, [])
         slot = (self.op.inputs if is_input else self.op.outputs)[argument.slot]
-        many = slot.many
-        if not many and not places:
+        if not slot.many and not places:
             return _NOTHING
         if argument.part == "tensor":
-            return _tensor_reader(places, many, slot.may_be_unset or not is_input)
+            parts = [f"f[{p + SPEC}] and new(Tensor, f[{p}:{p + WIDTH}])" for p in places]
+            return f"[{', '.join(parts)}]" if slot.many else parts[0]
         lanes = [place + (SPEC if argument.part == "spec" else 0) for place in places]
-        return (lambda frame: [frame[lane] for lane in lanes]) if many else lanes[0]
+        return f"[{', '.join(f'f[{lane}]' for lane in lanes)}]" if slot.many else lanes[0]
+
+
+@lru_cache(1024)
+def _expression(arguments: str) -> Reader:
+    """One call in place of one for each argument. The text holds nothing but our own numbers."""
+    return eval(f"lambda f: ({arguments})", {"new": tuple.__new__, "Tensor": Tensor})
 
 
 def _store(value: Any, place: int, frame: Frame) -> None:
@@ -220,15 +223,6 @@ def _store(value: Any, place: int, frame: Frame) -> None:
         frame[place] = value
     else:  # the shape depended on the data
         frame[place : place + WIDTH] = dense(np.atleast_1d(value), frame[place + SPEC].lod)
-
-
-def _tensor_reader(places: list[int], many: bool, may_be_unset: bool) -> Reader:
-    if not many:
-        return partial(tensor_at, place=places[0])
-    if may_be_unset:
-        return lambda frame: [tensor_at(frame, place) for place in places]
-    spans = [slice(place, place + WIDTH) for place in places]
-    return lambda frame: [*map(_new_tensor, map(frame.__getitem__, spans))]
 
 
 def _gather(indices: Sequence[int]) -> Reader:

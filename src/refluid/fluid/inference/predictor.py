@@ -22,10 +22,9 @@ from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
-from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Spec, Tensor, checked_lod, dense
+from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
 
 _LONGEST_REMEMBERED = 512
-_same_spec = lru_cache(_LONGEST_REMEMBERED)(Spec)  # steps know a spec fastest by its identity
 _NO_PLAN: tuple[int, Any] = -1, None  # a revision of the program, and its plan
 
 
@@ -88,14 +87,18 @@ class PaddlePredictor:
 
     def zero_copy_run(self) -> bool:
         """Compute the output tensors from the input tensors."""
-        exchange = self._exchange()
-        arrays, lods = exchange.arrays, exchange.lods
-        for name in self._fetches:  # so that a failed run leaves no stale answer
-            if name not in self._feeds:
+        exchange = getattr(self._local, "exchange", self._latest)
+        arrays, lods, feeds = exchange.arrays, exchange.lods, {}
+        try:
+            for name in self._feeds:
+                feeds[name] = self._input(name, arrays.get(name), lods.get(name, ()))
+            outputs = self._run(feeds)
+        except BaseException:  # leave no stale answer
+            for name in set(self._fetches).difference(self._feeds):
                 arrays.pop(name, None)
-        feeds = {n: self._input(n, arrays.get(n), lods.get(n, ())) for n in self._feeds}
-        for name, tensor in zip(self._fetches, self._run(feeds)):
-            arrays[name], lods[name] = tensor.data, tensor.spec.lod
+            raise
+        for name, (data, spec, _) in zip(self._fetches, outputs):
+            arrays[name], lods[name] = data, spec.lod
         self._latest = exchange
         return True
 
@@ -157,8 +160,6 @@ class PaddlePredictor:
                 f"the input {name!r} holds {array.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        if lod and lod[0].count == 1 and len(array) <= _LONGEST_REMEMBERED:
-            return Tensor(array, _same_spec(array.shape, array.dtype, lod))
         return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
@@ -177,9 +178,11 @@ class PaddlePredictor:
         return getattr(self._local, "exchange", self._latest)
 
     def _own_exchange(self) -> _Exchange:
-        if not hasattr(self._local, "exchange"):
-            self._local.exchange = _Exchange(self._latest.arrays.copy(), self._latest.lods.copy())
-        self._latest = exchange = self._local.exchange
+        try:
+            self._latest = exchange = self._local.exchange
+        except AttributeError:
+            exchange = _Exchange(self._latest.arrays.copy(), self._latest.lods.copy())
+            self._latest = self._local.exchange = exchange
         return exchange
 
 
