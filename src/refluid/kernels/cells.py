@@ -103,6 +103,13 @@ class Layer:
             self.cells.run(self.kernel, own, by_token, self.firsts)
         return hidden
 
+    def everything(self, offsets: Indices, x: Matrix) -> tuple[OutMatrix, ...]:
+        """The hidden states, the activated gates and the last kind of state, for training."""
+        gates = self.projection.of(x)
+        states = [np.empty((len(x), self.width), np.float32) for _ in self.firsts]
+        self.cells.run(self.kernel, offsets, [gates, gates, *states], self.firsts)
+        return states[0], gates, states[-1]
+
 
 def _share(size: int, index: int, count: int) -> slice:
     return slice(size * index // count, size * (index + 1) // count)

@@ -73,6 +73,16 @@ CASES = [
         backwards=[False, True],
         raises="equally wide",
     ),
+    Case(
+        "trainable_gru",
+        X=ragged(LENGTHS, width=5),
+        Projection=[randn(5, 99) / 2, randn(5, 99) / 3],
+        Shift=each(None, [randn(99), randn(1, 99)]),
+        Weight=[randn(33, 99) / 6, randn(33, 99) / 7],
+        Bias=each(None, [randn(1, 99), randn(1, 99) / 2]),
+        backwards=[False, True],
+        lod=[LENGTHS],
+    ),
     Case("projected_gru", **EMBEDDED, Ids=ragged(LENGTHS, rows=integers(9, 15, 1)), lod=[LENGTHS]),
     Case("projected_gru", **EMBEDDED, Ids=ragged([1], rows=[[9]]), raises="Ids holds 9"),
 ]

@@ -78,5 +78,15 @@ CASES = [
         backwards=[True, False],
         lod=[LENGTHS],
     ),
+    Case(
+        "trainable_lstm",
+        X=ragged(LENGTHS, width=5),
+        Projection=[randn(5, 132) / 2, randn(5, 132) / 3],
+        Shift=each(None, [randn(132), randn(132) / 2]),
+        Weight=[randn(33, 132) / 6, randn(33, 132) / 7],
+        Bias=[randn(1, 231), randn(1, 231) / 2],
+        backwards=[True, False],
+        lod=[LENGTHS],
+    ),
 ]
 test_op = table_test(CASES)

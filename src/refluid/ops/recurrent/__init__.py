@@ -1,5 +1,5 @@
 """GRUs and LSTMs: one step at a time, or over the whole sequences of a LoD."""
 
-from refluid.ops.recurrent import gru, lstm, projected
+from refluid.ops.recurrent import gru, lstm, projected, trainable
 
-__all__ = ["gru", "lstm", "projected"]
+__all__ = ["gru", "lstm", "projected", "trainable"]

@@ -5,19 +5,20 @@ from typing import Any
 import numpy as np
 
 from refluid import kernels
-from refluid.ops import sequences, tuned_kernel
+from refluid.ops import sequences, size, tuned_kernel
 from refluid.ops.backward import backward_of
 from refluid.ops.math.mul import as_matrix
 from refluid.ops.recurrent.gru import GruCell, gru, gru_unit
 from refluid.ops.recurrent.lstm import LstmCell, lstm
 from refluid.ops.recurrent.projected import Projected
+from refluid.ops.recurrent.trainable import Trainable, trainable_gru, trainable_lstm
 from refluid.ops.tuned.weights import derived, derived_jointly
 from refluid.values import Array, Spec, Tensor
 
 # Multiply-adds. A toy is done on NumPy before Numba has loaded; one token of a real model is more.
 SMALLEST = 40_000
 
-for _op in gru, gru_unit, lstm:
+for _op in gru, gru_unit, lstm, trainable_gru, trainable_lstm:
     backward_of(_op)
 
 
@@ -33,14 +34,16 @@ def _projection_worth_it(self: Any, x: Spec, ids: Spec | None, weight: list[Spec
     return _worth_it(self, ids or x, weight[0])
 
 
-def _prepare(op: Any, weights: list[Array], backwards: list[bool], transposed: bool) -> Any:
-    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
-    return family.prepare(weights, backwards, transposed, *op.settings())
+def _training_worth_it(self: Any, x: Spec, weight: list[Spec]) -> bool:
+    return _worth_it(self, x, weight[0])
+
+
+def _family(op: Any) -> Any:
+    return kernels.gru if isinstance(op, GruCell) else kernels.lstm
 
 
 def _cell(op: Any, weight: Tensor, bias: Array | None, reverse: bool, transposed: bool) -> Any:
-    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
-    cell = derived(weight, _prepare_one, family, reverse, transposed, op.settings())
+    cell = derived(weight, _prepare_one, _family(op), reverse, transposed, op.settings())
     return cell if bias is None else cell._replace(biases=kernels.matmul.rows_of(bias))
 
 
@@ -151,17 +154,19 @@ def _lstm_backward(
     return d_input, d_h0, d_c0, d_weight, d_bias
 
 
+def _cells(op: Any, weights: list[Array], biases: list[Array], transposed: bool) -> Any:
+    cells = _family(op).prepare(weights, op.backwards, transposed, *op.settings())
+    return cells._replace(biases=np.vstack(biases)) if biases else cells
+
+
 def _layer(op: Projected, *tensors: list[Tensor]) -> Any:
     table, projections, shifts, weights, biases = ([t.data for t in each] for each in tensors)
-    cells = _prepare(op, weights, op.backwards, False)
-    if biases:
-        cells = cells._replace(biases=np.vstack(biases))
     shift = np.concatenate(shifts, None)[None] if shifts else kernels.matmul.ABSENT
     feed: Any = kernels.projection.Projected(kernels.matmul.pack(np.hstack(projections)), shift)
     if table:
         feed = kernels.projection.Embedded(table[0], feed)
-    family = kernels.gru if isinstance(op, GruCell) else kernels.lstm
-    return kernels.cells.Layer(feed, cells, family.forward, 1 + isinstance(op, LstmCell))
+    cells, states = _cells(op, weights, biases, False), 1 + isinstance(op, LstmCell)
+    return kernels.cells.Layer(feed, cells, _family(op).forward, states)
 
 
 @tuned_kernel("projected_gru", when=_projection_worth_it)
@@ -187,3 +192,50 @@ def _projected(
     except IndexError:
         self.embedded(x_tensor.data, x)  # raises, and says which id it is
         raise
+
+
+@tuned_kernel("trainable_gru", when=_training_worth_it)
+@tuned_kernel("trainable_lstm", when=_training_worth_it)
+def _trainable(
+    self: Trainable,
+    x: Array,
+    x_spec: Spec,
+    projection_tensor: list[Tensor],
+    shift_tensor: list[Tensor],
+    weight_tensor: list[Tensor],
+    bias_tensor: list[Tensor],
+) -> tuple[Array, ...]:
+    weights = projection_tensor, shift_tensor, weight_tensor, bias_tensor
+    layer = derived_jointly(self, _layer, [], *weights)
+    return layer.everything(sequences(x_spec, "Input").offsets, as_matrix(x, 1))
+
+
+@tuned_kernel("trainable_gru_backward", when=_training_worth_it)
+@tuned_kernel("trainable_lstm_backward", when=_training_worth_it)
+def _trainable_backward(
+    self: Trainable,
+    x: Array,
+    x_spec: Spec,
+    projection: list[Array],
+    shift_spec: list[Spec],
+    weight: list[Array],
+    bias: list[Array],
+    out: Array,
+    gates: Array,
+    cell: Array,
+    d_out: Array,
+) -> tuple[Any, ...]:
+    cells, offsets = _cells(self, weight, bias, True), sequences(x_spec).offsets
+    if isinstance(self, GruCell):
+        gradients: Any = kernels.gru.backward(cells, offsets, gates, out, None, d_out)
+    else:
+        pairs = (out, cell), (None, None), (d_out, None)
+        gradients = kernels.lstm.backward(cells, offsets, gates, *pairs)
+    d_gates, *_, d_weight, d_bias = gradients
+    matmul, d_x, d_projection = kernels.matmul.matmul, None, None
+    if "d_x" in self.wanted:
+        d_x = matmul(d_gates, kernels.matmul.pack(np.hstack(projection).T)).reshape(x.shape)
+    if "d_projection" in self.wanted:
+        d_projection = [matmul(as_matrix(x, 1).T, d) for d in np.hsplit(d_gates, len(weight))]
+    d_shift = [d[: size(s.shape)].reshape(s.shape).copy() for d, s in zip(d_bias, shift_spec)]
+    return d_x, d_projection, d_shift, d_weight, [*d_bias[:, None]]

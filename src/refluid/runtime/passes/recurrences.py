@@ -3,6 +3,7 @@
 from typing import Any
 
 from refluid.ops import apply
+from refluid.ops.tracing import Slots
 from refluid.runtime.rewriting import match, rewrite, stored_shape
 
 _WEIGHTS = ("Projection", "Shift", "Weight", "Bias")
@@ -40,16 +41,23 @@ def _side(name: str) -> Any:
 
 @rewrite(match("concat", "concat", X=[_side("left"), _side("right")]))
 def fuse_both_directions(concat: Any, x: Any, left: Any, right: Any, **weights: Any) -> Any:
-    pairs = {slot: (weights[f"left_{slot}"], weights[f"right_{slot}"]) for slot in _WEIGHTS}
-    both = {"backwards": left.backwards + right.backwards}
-    same_slots = all(bool(a) == bool(b) for a, b in pairs.values())
-    shape, *others = (stored_shape(w) for side in pairs["Weight"] for w in side)
-    alike = (
-        same_slots and shape and {*others} == {shape} and left.attrs | both == right.attrs | both
-    )
-    if concat.axis in (1, -1) and alike:
-        joined = {slot: a + b or None for slot, (a, b) in pairs.items()}
+    first, second = ({s: weights[f"{side}_{s}"] for s in _WEIGHTS} for side in ("left", "right"))
+    if can_pair(concat, left, right, first, second):
+        joined = {slot: first[slot] + second[slot] or None for slot in _WEIGHTS}
+        both = {"backwards": left.backwards + right.backwards}
         return apply(left.type, X=x, **joined, **left.attrs | both)
+
+
+def can_pair(concat: Any, left: Any, right: Any, first: Slots, second: Slots) -> bool:
+    """Whether two recurrences, with these inputs, can be one operator that is their concat."""
+    shapes = {stored_shape(weight) for weight in first["Weight"] + second["Weight"]}
+    return (
+        concat.axis in (1, -1)
+        and left.attrs | {"backwards": []} == right.attrs | {"backwards": []}
+        and all(bool(first[slot]) == bool(second[slot]) for slot in _WEIGHTS)
+        and len(shapes) == 1
+        and all(shapes)
+    )
 
 
 _EMBEDDING = match("lookup_table lookup_table_v2", "lookup", W="table", Ids="ids")
