@@ -20,6 +20,7 @@ from refluid.runtime.loop import loop
 from refluid.runtime.lowering import lower
 from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
+from refluid.runtime.replay import Replay
 from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
 from refluid.runtime.step import FIRST_PLACE, SPEC, UNSET, WIDTH, Step, tensor_at
@@ -55,21 +56,24 @@ class Plan:
 
         self.graph = graph
         self._routine = Routine(graph, found + fed, optimize, self.step_kind)
-        self._found, self._fed = [s.name for s in found], [s.name for s in fed]
+        self.found, self.fed = [s.name for s in found], [s.name for s in fed]
         self._unwritten = list(map(_unwritten, found))
-        earlier = dict(zip(self._found, self._routine.parameters))
-        self._fetched = self._routine.results[: len(fetches)]
+        earlier = dict(zip(self.found, self._routine.parameters))
+        self.fetched = self._routine.results[: len(fetches)]
         results = zip(stored, self._routine.results[len(fetches) :])
         self._stored = [(name, place, earlier.get(name, 0)) for name, place in results]
+        own = {symbol for node in graph.nodes if not node.op.views for symbol in node.writes}
+        are_own = len(own.intersection(graph.results)) == len(graph.results) > 0
+        self.may_replay_whole = optimize and are_own and not stored and self.step_kind is Step
         self._inputs = slice(FIRST_PLACE, FIRST_PLACE + WIDTH * len(parameters), WIDTH)
 
     def run(self, feeds: Mapping[str, Tensor], context: Context) -> list[Tensor | None]:
         """The fetched values, in arrays that nothing else holds."""
         scope = context.scope
-        given: list[Any] = scope.read_all(self._found)
+        given: list[Any] = scope.read_all(self.found)
         if not all(given):
             given = [tensor or unwritten() for tensor, unwritten in zip(given, self._unwritten)]
-        given += map(feeds.__getitem__, self._fed)
+        given += map(feeds.__getitem__, self.fed)
         try:
             frame = self._routine.call(context, given, (*map(_shape_of, feeds.values()),))
         except BaseException:  # a run that is cut short may have updated some tensors in place
@@ -88,9 +92,16 @@ class Plan:
         if updated:
             scope.note_updates(updated)
         fetched = []
-        for place in self._fetched:
+        for place in self.fetched:
             fetched.append((tensor := tensor_at(frame, place)) and _exclusive(tensor, taken))
         return fetched
+
+    def replay(self, stored: list[Any], feeds: Mapping[str, Tensor]) -> Replay | None:
+        """The replay for these inputs, if it leaves nothing else for `run` to do."""
+        if not (self.may_replay_whole and all(stored)):
+            return None
+        specs = [tensor.spec for tensor in (*stored, *map(feeds.__getitem__, self.fed))]
+        return self._routine.whole_replay((*map(_shape_of, feeds.values()),), specs)
 
 
 def _check_names(

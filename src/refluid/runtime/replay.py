@@ -15,6 +15,7 @@ class Replay:
     def __init__(self, inputs: int, frame: Frame) -> None:
         self.rest: Frame = frame[inputs:]  # of a frame, with the specs that those steps give
         self.calls: list[tuple[Any, Any, int | slice, Sequence[int], Step]] = []
+        self.plain: set[int] = set()  # the places of arrays that can go to the user as they are
         self._inputs, self._open = inputs, True
 
     def record(self, step: Step, frame: Frame) -> None:
@@ -25,6 +26,8 @@ class Replay:
         if self._open and target:
             for place, spec in specs:
                 self.rest[place + SPEC - self._inputs] = spec
+                if (data := frame[place]) is not None and data.flags.carray:
+                    self.plain.add(place)
             self.calls.append((MethodType(kernel, op), read_arguments, target, step.frees, step))
 
 

@@ -100,6 +100,12 @@ class Routine:
             self.run(frame, len(replay.calls))
         return frame
 
+    def whole_replay(self, key: Hashable, specs: list[Any]) -> Replay | None:
+        """The one that `call` would use, if it has every step and gives plain results."""
+        known, replay = self._replays.get(key, _NO_REPLAY)
+        is_whole = replay and known == specs and len(replay.calls) == len(self._steps)
+        return replay if is_whole and replay and replay.plain.issuperset(self.results) else None
+
     def _raise(self, error: Exception, step: Step, frame: Frame) -> NoReturn:
         node = self._nodes[step]
         if not is_to_be_explained(error, node.op):

@@ -12,6 +12,7 @@ from refluid.ir import DtypeError, EnforceNotMet, VarDesc
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.plan import plan_for
+from refluid.runtime.shortcuts import Shortcuts
 from refluid.values import Array, Level, Tensor, dense
 
 
@@ -22,6 +23,8 @@ class Model:
     One output is returned bare, and several as a dict by name. An output with a LoD is a list with
     one array for each sequence.
     """
+
+    _shortcuts: Shortcuts | None = None
 
     def __init__(self, saved: SavedModel) -> None:
         for op in (op for block in saved.program.blocks for op in block.ops):
@@ -39,10 +42,16 @@ class Model:
                 f"the model takes the inputs {list(self.inputs)}, but was given "
                 f"{len(in_order)} in order and {list(by_name)} by name"
             )
-        feeds = {name: _input(self._variables[name], value) for name, value in given.items()}
-        tensors = plan_for(self._program, self.inputs, self.outputs).run(feeds, self._context)
+        feeds = {name: _input(self._variables[name], given[name]) for name in self.inputs}
+        plan, shortcuts = plan_for(self._program, self.inputs, self.outputs), self._shortcuts
+        if shortcuts is None or shortcuts.plan is not plan:
+            shortcuts = self._shortcuts = Shortcuts(plan, self._context)
+        tensors = shortcuts.run(feeds)
         results = list(map(_output, self.outputs, tensors))
         return results[0] if len(results) == 1 else dict(zip(self.outputs, results))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shortcuts": None}
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -189,7 +189,7 @@ class Step:
 
     def _reader(self, asked: Sequence[Argument], specs: bool) -> Reader:
         """A function from a frame to a method's arguments."""
-        parts = [self._locate(a._replace(part="spec") if specs else a) for a in asked]
+        parts: list[Any] = [self._locate(a._replace(part="spec") if specs else a) for a in asked]
         if all(isinstance(part, int) for part in parts):
             return _gather(parts)
         return _expression("".join(f"f[{x}], " if isinstance(x, int) else f"{x}, " for x in parts))

@@ -17,15 +17,15 @@ from refluid.formats.folder import StrPath, save_files
 from refluid.formats.program import serialize_program
 from refluid.formats.variables import variable_writers
 from refluid.ir import DtypeError, EnforceNotMet, need
-from refluid.kernels import pool
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
+from refluid.runtime.shortcuts import Shortcuts
 from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
 
 _LONGEST_REMEMBERED = 512
-_NO_PLAN: tuple[int, Any] = -1, None  # a revision of the program, and its plan
+_NO_PLAN: tuple[int, Any] = -1, None  # a revision of the program, and what runs it
 
 
 @dataclass
@@ -82,7 +82,8 @@ class PaddlePredictor:
                 f"the model has the inputs {list(self._feeds)}, but run was given {len(given)} "
                 f"tensors, named {[tensor.name for tensor in given]}"
             )
-        feeds = {name: self._input(name, tensor) for name, tensor in zip(names, given)}
+        by_name = dict(zip(names, given))
+        feeds = {name: self._input(name, by_name[name]) for name in self._feeds}
         return list(map(PaddleTensor._of, self._run(feeds), self._fetches))
 
     def zero_copy_run(self) -> bool:
@@ -163,11 +164,12 @@ class PaddlePredictor:
         return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
-        revision, plan = self._plan
+        revision, shortcuts = self._plan
         if revision != self._program.revision:
             plan = plan_for(self._program, self._feeds, self._fetches, self._plan_kind)
-            self._plan = self._program.revision, plan
-        outputs = pool.limited(self._threads, plan.run, feeds, self._context)
+            shortcuts = Shortcuts(plan, self._context, self._threads)
+            self._plan = self._program.revision, shortcuts
+        outputs = shortcuts.run(feeds)
         for name, tensor in zip(self._fetches, outputs):
             if tensor is None or not isinstance(tensor.data, np.ndarray):
                 raise EnforceNotMet(f"the model gave no dense tensor for its output {name!r}")
