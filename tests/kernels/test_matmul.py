@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refluid.kernels.matmul import matmul, pack
+from refluid.kernels.matmul import batched, matmul, matmuls, pack
 
 ACTIVATIONS = {
     "": lambda x: x,
@@ -45,6 +45,20 @@ def test_many_blocks(shape, layout, randn, threads):
     x, y, bias = LAYOUTS[layout](randn(m, k)), LAYOUTS[layout](randn(k, n)), randn(n)
     np.testing.assert_allclose(matmul(x, y), x @ y, atol=1e-3)
     np.testing.assert_allclose(matmul(x, pack(y), bias, "relu"), (x @ y + bias).clip(0), atol=1e-3)
+
+
+def test_several_products_at_once(randn, threads):
+    x, y, d, wider = randn(90, 40), randn(40, 70), randn(90, 70), randn(5, 80)
+    got = matmuls((x.T, d, None), (x[:5], y, wider[:, :70]), (d, pack(y.T), None))
+    for each, want in zip(got, (x.T @ d, x[:5] @ y, d @ y.T), strict=True):
+        np.testing.assert_allclose(each, want, atol=1e-4)
+    assert got[1].base is wider
+
+
+@pytest.mark.parametrize("layout", ["rows", "transposed", "strided"])
+def test_a_batch_of_products(layout, randn, threads):
+    x, y = LAYOUTS[layout](randn(7, 20, 33)), randn(7, 19, 33).mT
+    np.testing.assert_allclose(batched(x, y), x @ y, atol=1e-4)
 
 
 @pytest.mark.parametrize("width", [1, 49, 300])

@@ -63,21 +63,24 @@ def matmul(
     """activation(x @ y + bias), on the pool. `out` may be some columns of a wider array."""
     (height, depth), width = x.shape, y.shape[1]
     out = np.empty((height, width), np.float32) if out is None else out
-    if (work := height * depth * width) < 2 * pool.GRAIN or out.shape != (height, width):
+    if (work := height * depth * width) < 2 * pool.GRAIN:
         multiply(x, y, bias, activation, out)
     else:
-        pool.run(_tasks(x, y, bias, activation, out), pool.shares(work))
+        threads = pool.shares(work)
+        pool.run(_tasks(x, y, bias, activation, out, threads), threads)
     return out
 
 
-def matmuls(*pairs: tuple[Matrix, Matrix | Packed]) -> list[OutMatrix]:
-    """Several products, for which the threads meet only once."""
-    outs, tasks, work = [], [], 0
-    for x, y in pairs:
-        outs.append(np.empty((len(x), y.shape[1]), np.float32))
-        tasks += _tasks(x, y, None, "", outs[-1])
-        work += x.size * y.shape[1]
-    pool.run(tasks, pool.shares(work))
+def matmuls(*products: tuple[Matrix, Matrix | Packed, OutMatrix | None]) -> list[OutMatrix]:
+    """Several (x, y, out), for which the threads meet only once. Put packed ones last."""
+    works = [x.size * y.shape[1] for x, y, _ in products]
+    outs, tasks, threads = [], [], pool.shares(sum(works))
+    for (x, y, out), work in zip(products, works):
+        outs.append(np.empty((len(x), y.shape[1]), np.float32) if out is None else out)
+        # Cutting repeats some packing, so a small part of the whole stays in one piece.
+        pieces = min(pool.shares(work), 2 * threads * work // (sum(works) + 1) + 1)
+        tasks += _tasks(x, y, None, "", outs[-1], pieces)
+    pool.run(tasks, threads)
     return outs
 
 
@@ -93,12 +96,11 @@ def batched(x: Cube, y: Cube) -> OutCube:
 
 
 def _tasks(
-    x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix
+    x: Matrix, y: Matrix | Packed, bias: Matrix | None, activation: str, out: OutMatrix, count: int
 ) -> list[Callable[[], None]]:
     (height, width), work = out.shape, x.size * out.shape[1]
-    threads = pool.shares(work)
-    count = threads * (work // (threads * pool.LONGEST) + 1)
-    if count == 1:
+    count *= work // (count * pool.LONGEST) + 1
+    if count == 1 or (len(x), y.shape[1]) != out.shape:
         return [partial(multiply, x, y, bias, activation, out)]
     if height < width:
         shares = [

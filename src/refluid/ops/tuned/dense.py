@@ -56,7 +56,7 @@ def _mul_backward(self: mul, x: Array, y_tensor: Tensor, d_out: Array) -> tuple[
     for_x = d_out, _operand(y_tensor, self.y_num_col_dims, True)
     if "d_y" not in self.wanted:
         return kernels.matmul.matmul(*for_x).reshape(x.shape), None
-    d_y, d_x = kernels.matmul.matmuls(for_y, for_x)
+    d_y, d_x = kernels.matmul.matmuls((*for_y, None), (*for_x, None))
     return d_x.reshape(x.shape), d_y.reshape(y_tensor.data.shape)
 
 
