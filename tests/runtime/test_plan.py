@@ -216,3 +216,15 @@ def test_random_programs_give_the_same_with_and_without_passes(steps, watched, o
         results.append([tensor.data for _ in range(2) for tensor in plan.run(feeds, context)])
     for tuned, plain in zip(*results):
         assert tuned == pytest.approx(plain, rel=1e-3, abs=1e-4)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_planning_leaves_the_collector_as_it_was_even_if_it_fails(enabled):
+    fluid.data("x", [1])
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(fluid.core.EnforceNotMet, match="cannot fetch"):
+            fluid.Executor().run(fetch_list=["missing"])
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

@@ -14,6 +14,7 @@ from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed
 from refluid.ops import Context
 from refluid.ops.tuning import optimizing
 from refluid.runtime import machine, passes  # noqa: F401
+from refluid.runtime.collector import collector_paused
 from refluid.runtime.graph import Graph
 from refluid.runtime.lifting import lift_sums
 from refluid.runtime.loop import loop
@@ -185,5 +186,6 @@ def plan_for(
         _, plans = _PLANS[program] = program.revision, {}
     key = feeds, fetches, optimizing(), kind
     if key not in plans:
-        plans[key] = kind(program, *key[:3])
+        with collector_paused():
+            plans[key] = kind(program, *key[:3])
     return plans[key]

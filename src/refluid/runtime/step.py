@@ -5,8 +5,6 @@ p + 2, so its buffer can be freed while its spec stays.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +14,11 @@ from refluid.ops import Context, Op
 from refluid.ops.definition import Argument, arguments
 from refluid.ops.inference import check_inputs
 from refluid.ops.tuning import Tuned, tuned_for
+from refluid.runtime.reading import Location, Reader, reader
 from refluid.values import Spec, Tensor, dense
 
 Frame = list[Any]
 Places = dict[str, list[int]]
-Reader = Callable[[Frame], Any]
 
 SPEC, WIDTH = 1, 3
 _NOTHING, _CONTEXT, FIRST_PLACE = 0, WIDTH, WIDTH + 1
@@ -62,7 +60,7 @@ class Step:
     ) -> None:
         self.op, self.inputs, self.outputs = op, inputs, outputs
         self.optimize, self.frees = optimize, frees
-        self._read_specs = _gather([place + SPEC for places in inputs.values() for place in places])
+        self._read_specs = reader([place + SPEC for places in inputs.values() for place in places])
         self._read_key = self._read_specs
         self.reads_attributes = any(op.inputs[slot].attribute for slot in inputs if inputs[slot])
         if self.reads_attributes:
@@ -72,7 +70,7 @@ class Step:
             (outputs.get(name, ()) if slot.many else next(iter(outputs.get(name, ())), 0))
             for name, slot in op.outputs.items()
         ]
-        self._typed = _Typed(None, _gather([]), [])
+        self._typed = _Typed(None, reader([]), [])
         self._bound: tuple[Any, ...] = (None,)
         self._earlier: dict[Any, tuple[Any, ...]] = {}
 
@@ -144,16 +142,17 @@ class Step:
             and VarType.SELECTED_ROWS not in op.inputs[slot].kinds
         ]
 
-        def reader(method: Any, specs: bool = False) -> Reader:
+        def reader_for(method: Any, specs: bool = False) -> Reader:
             read = self._reader(arguments(type(op), method), specs)
             return _densifying(read, sparse, specs) if sparse else read
 
         tuned = self.tuned([each[0] for each in types if each]) if self.optimize else []
         kernels = [
-            (t.when, t.when and reader(t.when, True), t.kernel, reader(t.kernel)) for t in tuned
+            (t.when, t.when and reader_for(t.when, True), t.kernel, reader_for(t.kernel))
+            for t in tuned
         ]
-        specification = None, None, self.plain(), reader(type(op).run)
-        return _Typed(types, reader(type(op).infer, True), [*kernels, specification])
+        specification = None, None, self.plain(), reader_for(type(op).run)
+        return _Typed(types, reader_for(type(op).infer, True), [*kernels, specification])
 
     def tuned(self, dtypes: list[np.dtype]) -> list[Tuned]:
         """The kernels to try first. A step on a GPU has others."""
@@ -189,31 +188,20 @@ class Step:
 
     def _reader(self, asked: Sequence[Argument], specs: bool) -> Reader:
         """A function from a frame to a method's arguments."""
-        parts: list[Any] = [self._locate(a._replace(part="spec") if specs else a) for a in asked]
-        if all(isinstance(part, int) for part in parts):
-            return _gather(parts)
-        return _expression("".join(f"f[{x}], " if isinstance(x, int) else f"{x}, " for x in parts))
+        return reader([self._locate(a.slot, "spec" if specs else a.part) for a in asked])
 
-    def _locate(self, argument: Argument) -> int | str:
-        """Where in a frame `f` an argument is, or an expression that puts it together."""
-        if not argument.slot:
+    def _locate(self, name: str, part: str) -> Location:
+        if not name:
             return _CONTEXT
-        is_input = argument.slot in self.op.inputs
-        places = (self.inputs if is_input else self.outputs).get(argument.slot, [])
-        slot = (self.op.inputs if is_input else self.op.outputs)[argument.slot]
-        if not slot.many and not places:
-            return _NOTHING
-        if argument.part == "tensor":
-            parts = [f"f[{p + SPEC}] and new(Tensor, f[{p}:{p + WIDTH}])" for p in places]
-            return f"[{', '.join(parts)}]" if slot.many else parts[0]
-        lanes = [place + (SPEC if argument.part == "spec" else 0) for place in places]
-        return f"[{', '.join(f'f[{lane}]' for lane in lanes)}]" if slot.many else lanes[0]
-
-
-@lru_cache(1024)
-def _expression(arguments: str) -> Reader:
-    """One call in place of one for each argument. The text holds nothing but our own numbers."""
-    return eval(f"lambda f: ({arguments})", {"new": tuple.__new__, "Tensor": Tensor})
+        is_input = name in self.op.inputs
+        places = (self.inputs if is_input else self.outputs).get(name, [])
+        found: list[Location] = [
+            slice(place, place + WIDTH) if part == "tensor" else place + SPEC * (part == "spec")
+            for place in places
+        ]
+        if (self.op.inputs if is_input else self.op.outputs)[name].many:
+            return found
+        return found[0] if found else _NOTHING
 
 
 def _store(value: Any, place: int, frame: Frame) -> None:
@@ -223,12 +211,6 @@ def _store(value: Any, place: int, frame: Frame) -> None:
         frame[place] = value
     else:  # the shape depended on the data
         frame[place : place + WIDTH] = dense(np.atleast_1d(value), frame[place + SPEC].lod)
-
-
-def _gather(indices: Sequence[int]) -> Reader:
-    if len(indices) > 1:
-        return itemgetter(*indices)
-    return itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 def _densifying(read: Reader, places: list[int], specs_only: bool) -> Reader:
