@@ -11,7 +11,7 @@ import numpy as np
 from refluid.kernels.activations import CODES, activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
-from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
+from refluid.kernels.matmul import matmuls, need_shape, need_shape_if_given, room_for
 from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
     BLOCK,
@@ -129,10 +129,12 @@ def backward(
     by_token = [*map(given, (gates, hidden, d_hidden)), d_gates, old, reset_old]
     d_biases = cells.run(_backward, offsets, by_token, [given(h0), d_h0])
     d_weights = [np.empty((width, 3 * width), np.float32) for _ in range(count * of_weights)]
+    products = []
     for cell, (d_both, d_candidate) in enumerate(map(_halves, d_weights)):
         own, d = slice(cell * width, (cell + 1) * width), d_gates[:, 3 * cell * width :]
-        matmul(old[:, own].T, d[:, : 2 * width], out=d_both)
-        matmul(reset_old[:, own].T, d[:, 2 * width : 3 * width], out=d_candidate)
+        products.append((old[:, own].T, d[:, : 2 * width], d_both))
+        products.append((reset_old[:, own].T, d[:, 2 * width : 3 * width], d_candidate))
+    matmuls(*products)
     return d_gates, d_h0, d_weights, d_biases
 
 

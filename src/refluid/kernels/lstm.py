@@ -11,7 +11,7 @@ import numpy as np
 from refluid.kernels.activations import CODES, activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
-from refluid.kernels.matmul import matmul, need_shape, need_shape_if_given, room_for
+from refluid.kernels.matmul import matmuls, need_shape, need_shape_if_given, room_for
 from refluid.kernels.simd import LANES, keep_alive, splat, vectors
 from refluid.kernels.walk import (
     BLOCK,
@@ -128,9 +128,8 @@ def backward(
     d_h0, d_c0 = (np.empty(given(first).shape, np.float32) for first in firsts)
     by_token = [*map(given, (gates, *states, *d_states)), d_gates, old]
     d_biases = cells.run(_backward, offsets, by_token, [*map(given, firsts), d_h0, d_c0])
-    d_weights = [
-        matmul(own.T, d) for own, d in zip(np.hsplit(old, count), np.hsplit(d_gates, count))
-    ]
+    shares = zip(np.hsplit(old, count), np.hsplit(d_gates, count))
+    d_weights = matmuls(*((own.T, d, None) for own, d in shares))
     return d_gates, d_h0, d_c0, d_weights, d_biases
 
 

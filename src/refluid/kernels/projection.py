@@ -29,11 +29,9 @@ class Projection:
 
     def of(self, x: Any) -> OutMatrix:
         """The projection of each token, on the pool."""
-        out, count = np.empty((len(x), self.width), np.float32), pool.shares(len(x) * self.work)
-        if count == 1:
-            self.fill(x, out)
-        else:
-            pool.run([partial(self.fill, x[s], out[s]) for s in pool.spans(len(x), count, ROWS)])
+        out, work = np.empty((len(x), self.width), np.float32), len(x) * self.work
+        tasks = [partial(self.fill, x[s], out[s]) for s in pool.tapering(len(x), work, ROWS)]
+        pool.run(tasks, pool.shares(work))
         return out
 
 

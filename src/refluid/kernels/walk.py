@@ -28,7 +28,7 @@ from refluid.kernels.jit import (
     inlined,
 )
 from refluid.kernels.matmul import CACHED, even_step, room_for
-from refluid.kernels.simd import LANES, Vector, Vectors, call, load, splat, store
+from refluid.kernels.simd import LANES, Vector, Vectors, load, prefetch, splat, store
 from refluid.kernels.tile import ROWS, address_of, strip, window
 
 BLOCK = 8 * ROWS
@@ -126,15 +126,12 @@ def band(_: Any, matrix: Any, index: Any, width: Any) -> Any:
 
 
 @intrinsic
-def _prefetch(_: Any, row: Any, column: Any) -> Any:
-    """Ask the second-level cache for the vector at a column of the row at this address."""
+def _fetch(_: Any, row: Any, column: Any) -> Any:
+    """Ask the caches for the vector at a column of the row at this address. It never faults."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        number = ir.IntType(32)
-        start = builder.gep(builder.inttoptr(arguments[0], number.as_pointer()), arguments[1:])
-        for line in range(0, LANES, 16):
-            address = builder.bitcast(builder.gep(start, [number(line)]), cgutils.voidptr_t)
-            call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(number, (0, 2, 1)))
+        start = builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
+        prefetch(builder, builder.gep(start, arguments[1:]))
 
     return types.void(types.int64, types.int64), lower
 
@@ -144,7 +141,7 @@ def take(matrix: Matrix, index: int, at: Place) -> Vector:
     """A vector of one band. The next step's is fetched, as no cache can foresee a walk."""
     token, onward, column, width = at
     own = band(matrix, index, width)
-    _prefetch(window(own, token + onward, 0)[0], column)
+    _fetch(window(own, token + onward, 0)[0], column)
     return load(own, token, column)
 
 
@@ -154,7 +151,7 @@ def put(matrix: OutMatrix, index: int, at: Place, vector: Vector) -> None:
     token, onward, column, width = at
     if len(matrix):
         own = band(matrix, index, width)
-        _prefetch(window(own, token + onward, 0)[0], column)
+        _fetch(window(own, token + onward, 0)[0], column)
         store(own, token, column, vector)
 
 

@@ -232,10 +232,12 @@ def _trainable_backward(
         pairs = (out, cell), (None, None), (d_out, None)
         gradients = kernels.lstm.backward(cells, offsets, gates, *pairs)
     d_gates, *_, d_weight, d_bias = gradients
-    matmul, d_x, d_projection = kernels.matmul.matmul, None, None
-    if "d_x" in self.wanted:
-        d_x = matmul(d_gates, kernels.matmul.pack(np.hstack(projection).T)).reshape(x.shape)
+    products: list[Any] = []
     if "d_projection" in self.wanted:
-        d_projection = [matmul(as_matrix(x, 1).T, d) for d in np.hsplit(d_gates, len(weight))]
+        products += [(as_matrix(x, 1).T, d, None) for d in np.hsplit(d_gates, len(weight))]
+    if "d_x" in self.wanted:
+        products.append((d_gates, kernels.matmul.pack(np.hstack(projection).T), None))
+    d_projection = kernels.matmul.matmuls(*products)
+    d_x = d_projection.pop().reshape(x.shape) if "d_x" in self.wanted else None
     d_shift = [d[: size(s.shape)].reshape(s.shape).copy() for d, s in zip(d_bias, shift_spec)]
     return d_x, d_projection, d_shift, d_weight, [*d_bias[:, None]]
