@@ -242,10 +242,10 @@ def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: Ou
     # An odd number of vectors in a row keeps the rows out of each other's places in the cache.
     copy = room_for(height if by_columns else 0, ((deep + LANES - 1) // LANES | 1) * LANES)
     for top in range(0, max(depth, 1), deep):
-        part, next_x = x[:, top : top + deep], x[ROWS:, top:]
+        part = x[:, top : top + deep]
         if by_columns:
             _copy_columns(part, copy)
-            part, next_x = copy[:, : part.shape[1]], x[:, top + deep :]
+            part = copy[:, : part.shape[1]]
         last_code = code if top + deep >= depth else IDENTITY
         for left in range(0, width, wide):
             next_top, next_left = (top, left + wide) if left + wide < width else (top + deep, 0)
@@ -255,6 +255,9 @@ def product(x: Matrix, y: Matrix, panels: Cube, bias: Matrix, code: int, out: Ou
                 _pack_block(y[top : top + deep, left : left + wide], block)
                 weights = window(block, 0, 0)[0], 4 * LANES * part.shape[1], 4 * LANES
                 next_y = window(y, next_top, next_left)[0], LANES * y.strides[1], y.strides[0]
+            next_x = window(part, ROWS, 0)
+            if by_columns and next_top > top:
+                next_x = window(x, 0, next_top)
             shift, target = bias[:, left : left + wide], out[:, left : left + wide]
             _add_block(part, weights, top == 0, shift, last_code, target, next_x, next_y, scratch)
     keep_alive(block)
@@ -274,7 +277,7 @@ def _add_block(
     bias: Matrix,
     code: int,
     out: OutMatrix,
-    next_x: Matrix,
+    next_x: Window,
     next_y: Window,
     scratch: OutMatrix,
 ) -> None:
@@ -295,8 +298,8 @@ def _add_block(
     for turn in range(strips):
         rows = (height + turn) // strips
         source, target = window(x, row, 0), window(out, row, 0)
-        address, down, across = window(next_x, row, 0)
-        ahead = address, max(down, across), across
+        # A tile fetches one row of a strip or, if x is by columns, one column in each TURN.
+        ahead = next_x[0] + row * next_x[1], max(next_x[1], next_x[2]), next_x[2]
         if 0 <= strips - TURN <= turn:
             ahead = next_y[0] + turn % TURN * next_y[2], next_y[1], next_y[2]
         start = (address_of(shifts), 0, 4) if first else target
