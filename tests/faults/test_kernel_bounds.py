@@ -44,6 +44,17 @@ TABLE = [
         Bias=randn(1, 7 * WIDTH),
         is_reverse=True,
     ),
+    *(
+        Case(
+            f"trainable_{cell}",
+            X=ragged(LENGTHS, width=5),
+            Projection=[randn(5, gates * WIDTH)] * 2,
+            Weight=[randn(WIDTH, gates * WIDTH) / 6] * 2,
+            Bias=[randn(1, biases * WIDTH)] * 2,
+            backwards=[False, True],
+        )
+        for cell, gates, biases in [("gru", 3, 3), ("lstm", 4, 7)]
+    ),
     Case("crf_decoding", **CRF),
     Case("linear_chain_crf", **CRF, Label=ragged(LENGTHS, rows=integers(WIDTH, 50, 1))),
     Case(

@@ -3,6 +3,7 @@
 A walk takes the sequences, longest first, in blocks of at most BLOCK, and each block step by step.
 The sequences that are still going are then always the first rows of the block's state, a small
 aligned array. Tensors stay in their own order: each token's row is read and written where it is.
+A row is made of bands, one for each gate or state of each cell.
 """
 
 from collections.abc import Callable
