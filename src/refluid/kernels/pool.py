@@ -22,7 +22,7 @@ from refluid.ir.forking import no_fork
 
 GRAIN = 3_000_000  # multiply-adds; a smaller task is done before another thread can begin it
 LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
-_LINGER = 3  # turns of a spin, in which the caller starts its own task and so lets go of the GIL
+_LINGER = 8  # turns of a spin, in which the caller starts its own task and so lets go of the GIL
 _ALIGNMENT = 128  # bytes in the widest vector
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -119,8 +119,7 @@ def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None
 
     Each thread takes the next task when it is free, so put the longest first.
     """
-    count = min(len(tasks), count or len(tasks))
-    if count <= 1:
+    if len(tasks) == 1 or (count := min(len(tasks), count or len(tasks))) <= 1:
         for task in tasks:
             task()
         return

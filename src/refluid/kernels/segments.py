@@ -1,27 +1,32 @@
 """Passes over the rows of a batch of sequences: sums, maxima, softmax, repeats and windows."""
 
-from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from refluid.kernels import pool, walk
+from refluid.kernels import pool
 from refluid.kernels.activations import exp
 from refluid.kernels.jit import Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import need_shape, rows_of
 from refluid.kernels.simd import LANES, fetch_ahead, load, splat, store, where_greater
-from refluid.kernels.walk import Part
 
 COST = 8  # multiply-adds that take as long as moving one number
 _BAND = 8  # rows that are read side by side: the processor follows only so many streams
+_ALL = slice(None)
 
 
-def _on_parts(task: Callable[[Part], None], offsets: Indices, rows: int, width: int) -> None:
-    count = pool.shares(rows * width * COST)
-    if count == 1:  # one part, however long: nothing here is read twice
-        task(Part(slice(0, rows), slice(0, len(offsets) - 1), offsets))
-    else:
-        pool.run([partial(task, part) for part in walk.parts(offsets, rows, count)], count)
+def _cut(offsets: Indices, by_row: Matrix) -> list[tuple[slice, slice, Indices]]:
+    """Each thread's rows and sequences, and their offsets, which need not start at zero."""
+    count = pool.shares(by_row.size * COST)
+    if count == 1 or len(offsets) < 3:
+        return [(_ALL, _ALL, offsets)]
+    end = len(offsets) - 1
+    cuts = {min(int(offsets.searchsorted(len(by_row) * i // count)), end) for i in range(1, count)}
+    return [
+        (slice(offsets[a], offsets[b] if b < end else None), slice(a, b), offsets[a : b + 1])
+        for a, b in pairwise(sorted({0, *cuts, end}))
+    ]
 
 
 @kernel
@@ -36,7 +41,7 @@ def _need_offsets(offsets: Indices, count: int, rows: int) -> None:
 def sums(x: Matrix, offsets: Indices) -> OutMatrix:
     """The sum of each sequence's rows."""
     x, out = rows_of(x), np.empty((len(offsets) - 1, x.shape[1]), np.float32)
-    _on_parts(lambda p: _sums(x[p.rows], p.offsets, out[p.sequences]), offsets, *x.shape)
+    pool.run([partial(_sums, x[r], own, out[s]) for r, s, own in _cut(offsets, x)])
     return out
 
 
@@ -67,11 +72,7 @@ def maxima(x: Matrix, offsets: Indices) -> tuple[OutMatrix, OutMatrix]:
     An empty sequence gives zeros for both.
     """
     x, (top, steps) = rows_of(x), np.empty((2, len(offsets) - 1, x.shape[1]), np.float32)
-
-    def search(part: Part) -> None:
-        _maxima(x[part.rows], part.offsets, top[part.sequences], steps[part.sequences])
-
-    _on_parts(search, offsets, *x.shape)
+    pool.run([partial(_maxima, x[r], own, top[s], steps[s]) for r, s, own in _cut(offsets, x)])
     return top, steps
 
 
@@ -95,7 +96,7 @@ def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix) -> No
 def spread(x: Matrix, offsets: Indices) -> OutMatrix:
     """Row i once for each step of sequence i."""
     x, out = rows_of(x), np.empty((offsets[-1], x.shape[1]), np.float32)
-    _on_parts(lambda p: _spread(x[p.sequences], p.offsets, out[p.rows]), offsets, *out.shape)
+    pool.run([partial(_spread, x[s], own, out[r]) for r, s, own in _cut(offsets, out)])
     return out
 
 
@@ -157,12 +158,9 @@ def _softmax_backward(out: Matrix, d_out: Matrix, offsets: Indices, d_x: OutMatr
 def windows(x: Matrix, offsets: Indices, reach: range) -> OutMatrix:
     """For each step, the rows at these distances side by side; zeros outside its sequence."""
     x, out = rows_of(x), np.empty((len(x), len(reach) * x.shape[1]), np.float32)
-
-    def copy(part: Part) -> None:
-        room = out[part.rows].reshape(-1, x.shape[1])
-        _windows(x[part.rows], part.offsets, reach.start, reach.step, len(reach), room)
-
-    _on_parts(copy, offsets, *out.shape)
+    steps, shape = (reach.start, reach.step, len(reach)), (-1, x.shape[1])
+    parts = _cut(offsets, out)
+    pool.run([partial(_windows, x[r], own, *steps, out[r].reshape(shape)) for r, _, own in parts])
     return out
 
 

@@ -1,5 +1,7 @@
 """Large elementwise work in one pass over memory, shared among the threads."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from refluid import kernels
@@ -57,11 +59,12 @@ def _fused_backward(
     return d_x.reshape(x.shape), d_y.reshape(y.shape)
 
 
-def _repeats(self: expand, x: Spec) -> list[tuple[int, int]]:
+@lru_cache(256)
+def _repeats(shape: tuple[int, ...], *counts: int) -> list[tuple[int, int]]:
     """`expand` as passes, innermost first, that each repeat rows of a width so many times."""
     passes: list[tuple[int, int]] = []
     width = 1
-    for length, times in zip(x.shape[::-1], self.expand_times[::-1]):
+    for length, times in zip(shape[::-1], counts[::-1]):
         if times > 1 and length == 1 and passes and width == size(passes[-1]):
             passes[-1] = passes[-1][0], passes[-1][1] * times
         elif times > 1:
@@ -73,12 +76,12 @@ def _repeats(self: expand, x: Spec) -> list[tuple[int, int]]:
 def _repeats_long_rows(self: expand, x: Spec) -> bool:
     if x.dtype != "float32" or size(x.shape) * size(self.expand_times) < FEWEST_COPIED:
         return False
-    return bool(passes := _repeats(self, x)) and passes[0][0] >= NARROWEST
+    return bool(passes := _repeats(x.shape, *self.expand_times)) and passes[0][0] >= NARROWEST
 
 
 @tuned_kernel("expand", when=_repeats_long_rows)
-def _expand(self: expand, x: Array, x_spec: Spec, out_spec: Spec) -> Array:
-    for width, times in _repeats(self, x_spec):
+def _expand(self: expand, x: Array, out_spec: Spec) -> Array:
+    for width, times in _repeats(x.shape, *self.expand_times):
         x = x.reshape(-1, width)
         x = kernels.segments.spread(x, np.arange(0, len(x) * times + 1, times))
     return x.reshape(out_spec.shape)
@@ -86,7 +89,7 @@ def _expand(self: expand, x: Array, x_spec: Spec, out_spec: Spec) -> Array:
 
 @tuned_kernel("expand_backward", when=_repeats_long_rows)
 def _expand_backward(self: expand, x_spec: Spec, d_out: Array) -> Array:
-    for width, times in reversed(_repeats(self, x_spec)):
+    for width, times in reversed(_repeats(x_spec.shape, *self.expand_times)):
         d_out = d_out.reshape(-1, width)
         d_out = kernels.segments.sums(d_out, np.arange(0, len(d_out) + 1, times))
     return d_out.reshape(x_spec.shape)
