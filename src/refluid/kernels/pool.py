@@ -119,7 +119,8 @@ def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None
 
     Each thread takes the next task when it is free, so put the longest first.
     """
-    if len(tasks) == 1 or (count := min(len(tasks), count or len(tasks))) <= 1:
+    count = min(len(tasks), count or len(tasks))
+    if count <= 1:
         for task in tasks:
             task()
         return
