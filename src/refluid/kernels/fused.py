@@ -1,16 +1,21 @@
 """A sum or product of two matrices and an activation, and their gradients, each in one pass."""
 
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from numba import types
 
 from refluid.kernels import pool
-from refluid.kernels.activations import CODES, activated, slope
-from refluid.kernels.jit import Matrix, OutMatrix, kernel
+from refluid.kernels.activations import CODES, RELU, activated, slope
+from refluid.kernels.jit import Matrix, OutMatrix, inlined, kernel
 from refluid.kernels.simd import LANES, fetch_ahead, load, store
 
 COST = 16  # multiply-adds that take as long as one element
+
+Form = Annotated[tuple[int, int, int], types.UniTuple(types.int64, 3)]
+# This has so little arithmetic that choosing it anew for each vector would add a quarter.
+_RELU_OF_SUM = 0, 1, RELU
 
 
 class Formula(NamedTuple):
@@ -22,8 +27,8 @@ class Formula(NamedTuple):
     scale: float
 
     @property
-    def arguments(self) -> tuple[bool, bool, int, float]:
-        return self.product, self.unary_last, CODES[self.activation], self.scale
+    def arguments(self) -> tuple[Form, float]:
+        return (int(self.product), int(self.unary_last), CODES[self.activation]), self.scale
 
 
 def forward(formula: Formula, x: Matrix, y: Matrix, keep: bool) -> tuple[OutMatrix, OutMatrix]:
@@ -55,7 +60,7 @@ def backward(
             for i, (s, part) in enumerate(shares)
         ]
     )
-    return d_x, d_y if whole else d_y.sum(0, keepdims=True)
+    return d_x, d_y if whole else reduce(np.add, d_y)[None]
 
 
 def _cut(x: Matrix, y: Matrix) -> list[tuple[slice, Matrix]]:
@@ -68,15 +73,19 @@ def _cut(x: Matrix, y: Matrix) -> list[tuple[slice, Matrix]]:
 
 @kernel
 def _forward(
-    product: bool,
-    unary_last: bool,
-    code: int,
-    scale: float,
-    x: Matrix,
-    y: Matrix,
-    out: OutMatrix,
-    inner: OutMatrix,
+    form: Form, scale: float, x: Matrix, y: Matrix, out: OutMatrix, inner: OutMatrix
 ) -> None:
+    if form == _RELU_OF_SUM and not len(inner):
+        _forward_rows(_RELU_OF_SUM, scale, x, y, out, inner)
+    else:
+        _forward_rows(form, scale, x, y, out, inner)
+
+
+@inlined
+def _forward_rows(
+    form: Form, scale: float, x: Matrix, y: Matrix, out: OutMatrix, inner: OutMatrix
+) -> None:
+    product, unary_last, code = form
     for row in range(len(x)):
         y_row = min(row, len(y) - 1)
         for column in range(0, x.shape[1], LANES):
@@ -92,9 +101,7 @@ def _forward(
 
 @kernel
 def _backward(
-    product: bool,
-    unary_last: bool,
-    code: int,
+    form: Form,
     scale: float,
     x: Matrix,
     y: Matrix,
@@ -103,6 +110,24 @@ def _backward(
     d_x: OutMatrix,
     d_y: OutMatrix,
 ) -> None:
+    if form == _RELU_OF_SUM:
+        _backward_rows(_RELU_OF_SUM, scale, x, y, out, d_out, d_x, d_y)
+    else:
+        _backward_rows(form, scale, x, y, out, d_out, d_x, d_y)
+
+
+@inlined
+def _backward_rows(
+    form: Form,
+    scale: float,
+    x: Matrix,
+    y: Matrix,
+    out: Matrix,
+    d_out: Matrix,
+    d_x: OutMatrix,
+    d_y: OutMatrix,
+) -> None:
+    product, unary_last, code = form
     for row in range(len(x)):
         y_row = min(row, len(y) - 1)
         for column in range(0, x.shape[1], LANES):
