@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from refluid.values import CPUPlace, Place, Scope
 
 
-@dataclass(slots=True)
+@dataclass
 class Context:
     scope: Scope = field(default_factory=Scope)
     place: Place = field(default_factory=CPUPlace)
