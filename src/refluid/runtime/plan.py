@@ -19,6 +19,7 @@ from refluid.runtime.graph import Graph
 from refluid.runtime.lifting import lift_sums
 from refluid.runtime.loop import loop
 from refluid.runtime.lowering import lower
+from refluid.runtime.passes.training import fuse_training
 from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.replay import Replay
@@ -46,6 +47,8 @@ class Plan:
         graph.results = [*map(flow.read, fetches), *stored.values()]
         recompute(graph)
         improve(graph, optimize)
+        if optimize and self.step_kind is Step:  # a GPU has no kernels for what this makes
+            fuse_training(graph)
         parameters = graph.parameters
         _check_names(flow, parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}

@@ -1,0 +1,139 @@
+"""Fusing a recurrence with its projection and its twin, together with their backward passes.
+
+A pattern is a tree, so it cannot say that a value is read by a gradient that changes with it.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from refluid.autodiff.dataflow import Symbol
+from refluid.ops import GRAD, lookup
+from refluid.ops.backward import backward_of
+from refluid.runtime.graph import Graph, Node
+from refluid.runtime.passes.recurrences import can_pair
+from refluid.runtime.rewriting import stored_shape
+
+Changes = dict[Node, Node | None]  # what takes the place of each
+
+
+def fuse_training(graph: Graph) -> None:
+    """Replace `gru` and `lstm`, and what is around them, with `trainable_*` operators."""
+    for fuse, types in (
+        (_with_projection, ("gru_backward", "lstm_backward")),
+        (_with_twin, ("concat_backward",)),
+    ):
+        if roots := [node for node in graph.nodes if node.op.type in types]:
+            links = _Links(graph)
+            changes: Changes = {}
+            for root in roots:
+                if (more := fuse(root, links)).keys().isdisjoint(changes):
+                    changes.update(more)
+            graph.nodes = [new for node in graph.nodes if (new := changes.get(node, node))]
+
+
+class _Links:
+    """Who writes and who reads each symbol. None reads the graph's results."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.writers = {symbol: node for node in graph.nodes for symbol in node.writes}
+        self._readers: dict[Symbol, list[Any]] = defaultdict(list)
+        for node in [*graph.nodes, None]:
+            for symbol in node.reads if node else graph.results:
+                self._readers[symbol].append(node)
+
+    def readers(self, *symbols: Symbol) -> list[Any]:
+        return [node for symbol in symbols for node in self._readers[symbol]]
+
+    def reader(self, symbol: Symbol, op_type: str, reads: list[Symbol] | None = None) -> Any:
+        """A node of this type that reads the symbol and, if they are given, just these."""
+        nodes = [node for node in self._readers[symbol] if node and node.op.type == op_type]
+        return next((node for node in nodes if reads in (None, node.reads)), None)
+
+
+def _with_projection(back: Node, links: _Links) -> Changes:
+    """Fuse one recurrence, if only it and the gradients read its gates and by-products."""
+    (gates,), d_gates = back.inputs["Input"], back.outputs["Input" + GRAD][0]
+    product, cell = links.writers.get(gates), links.writers.get(back.inputs["Hidden"][0])
+    others = [back.inputs.get(slot) for slot in ("H0", "C0", "Cell" + GRAD)]
+    if not (product and _projects(product) and cell and gates in cell.reads) or any(others):
+        return {}
+    x, projection, *shift = product.reads
+    product_back = links.reader(d_gates, "mul_backward", [x, projection, d_gates])
+    shift_back = links.reader(d_gates, "sum_like", [d_gates, *shift])
+    absorbed = [node for node in (product, product_back, shift_back) if node]
+    if not {*links.readers(gates, d_gates, *cell.writes[1:])} <= {cell, back, *absorbed}:
+        return {}
+
+    own = {slot: cell.inputs.get(slot, []) for slot in ("Weight", "Bias")}
+    inputs = {"X": [x], "Projection": [projection], "Shift": shift, **own}
+    outputs = {"Out": cell.outputs["Hidden"], "Gates": [Symbol()], "Cell": [Symbol()]}
+    d_x, d_projection = product_back.writes if product_back else (Symbol(), Symbol())
+    d_shift = shift_back.writes if shift_back else [Symbol() for _ in shift]
+    gradients = {"X": [d_x], "Projection": [d_projection], "Shift": d_shift}
+    gradients |= {slot: back.outputs[slot + GRAD] for slot in own}
+    fused = lookup(f"trainable_{cell.op.type}")
+    attrs = cell.op.attrs
+    attrs["backwards"] = [attrs.pop("is_reverse")]
+    back_inputs = inputs | outputs | {"Out" + GRAD: back.inputs["Hidden" + GRAD]}
+    back_outputs = {slot + GRAD: symbols for slot, symbols in gradients.items()}
+    return dict.fromkeys(absorbed) | {
+        cell: Node(fused(attrs), inputs, outputs, cell.origin),
+        back: Node(backward_of(fused)(attrs), back_inputs, back_outputs, back.origin),
+    }
+
+
+def _projects(node: Node) -> bool:
+    attrs = node.op.attrs
+    if node.op.type == "fc":
+        flat = attrs["in_num_col_dims"] == 1
+        return flat and not attrs["activation_type"] and not attrs["padding_weights"]
+    is_mul = node.op.type == "mul" and attrs["x_num_col_dims"] == 1
+    return is_mul and len(stored_shape(node.reads[1])) == 2
+
+
+def _with_twin(split: Node, links: _Links) -> Changes:
+    """Fuse two recurrences of one input, if only their concatenation reads them."""
+    halves = split.inputs["X"]
+    cells: list[Any] = [links.writers.get(half) for half in halves]
+    if len({*cells}) != 2 or not all(n and n.op.type.startswith("trainable_") for n in cells):
+        return {}
+    join = links.reader(halves[0], "concat", halves)
+    backs = [links.reader(half, f"{cells[0].op.type}_backward") for half in halves]
+    left, right = cells
+    if not (
+        len(halves) == 2
+        and join
+        and all(backs)
+        and join.op.attrs == split.op.attrs
+        and left.inputs["X"] == right.inputs["X"]
+        and can_pair(join.op, left.op, right.op, left.inputs, right.inputs)
+        and {*links.readers(*halves)} == {join, split, *backs}
+        and links.readers(*split.writes) == backs
+    ):
+        return {}
+
+    # Both gradients of X go to one sum, or nowhere. The fused operator gives their total.
+    d_x, d_x_too = (back.outputs["X" + GRAD][0] for back in backs)
+    changes: Changes = dict.fromkeys([*cells, *backs])
+    if readers := links.readers(d_x, d_x_too):
+        total = links.reader(d_x, "sum")
+        if not total or readers != [total, total] or d_x_too not in total.reads:
+            return {}
+        if len(terms := [term for term in total.reads if term is not d_x_too]) == 1:
+            changes[total], d_x = None, total.writes[0]
+        else:
+            changes[total] = Node(total.op, {"X": terms}, total.outputs, total.origin)
+
+    def both(pair: list[Any]) -> dict[str, list[Symbol]]:
+        return {slot: pair[0][slot] + pair[1][slot] for slot in pair[0]}
+
+    backwards = left.op.backwards + right.op.backwards
+    inputs = both([left.inputs, right.inputs]) | {"X": left.inputs["X"]}
+    outputs = left.outputs | {"Out": join.writes}
+    back_inputs = inputs | outputs | {"Out" + GRAD: split.inputs["Out" + GRAD]}
+    back_outputs = both([back.outputs for back in backs]) | {"X" + GRAD: [d_x]}
+    forward, backward = (node.op.but(backwards=backwards) for node in (left, backs[0]))
+    return changes | {
+        join: Node(forward, inputs, outputs, left.origin),
+        split: Node(backward, back_inputs, back_outputs, backs[0].origin),
+    }
