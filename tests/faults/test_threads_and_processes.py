@@ -193,7 +193,7 @@ def test_memory_is_flat_over_changing_lengths_and_a_huge_batch_is_let_go():
     held_after([[9] * 50_000])  # loads the tuned kernels
     tracemalloc.start()
     try:
-        warm = held_after([[n] for n in range(1, 60)])
+        warm = held_after([[n] for n in range(1, 60)] * 2)  # a second sighting is recorded
         later = held_after(
             [*rng.integers(1, 60, (500, 1)), [9] * 50_000, *rng.integers(0, 60, (500, 3))]
         )

@@ -1,6 +1,7 @@
 import gc
 import tracemalloc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -228,3 +229,20 @@ def test_planning_leaves_the_collector_as_it_was_even_if_it_fails(enabled):
         assert gc.isenabled() == enabled
     finally:
         gc.enable()
+
+
+def test_an_inner_result_that_no_slope_needs_is_not_kept():
+    results, size = [], 1 << 17
+    for keep in (False, True):
+        with fluid.program_guard(fluid.Program()):
+            y = x = fluid.data("x", [size])
+            x.stop_gradient = False
+            for _ in range(8):
+                y = fluid.contrib.layers.fused_elemwise_activation(
+                    x, y, "tanh,elementwise_mul", save_intermediate_out=keep
+                )
+            feed = {"x": np.linspace(-3, 3, size, dtype="float32")}
+            run = partial(fluid.Executor().run, None, feed, fluid.gradients(y, x))
+            results.append((run(), peak_bytes(run)))
+    np.testing.assert_array_equal(results[0][0], results[1][0])
+    assert results[1][1] < results[0][1] + size * 4

@@ -3,7 +3,7 @@
 from typing import Any
 
 from refluid.autodiff.dataflow import Symbol
-from refluid.ops import apply
+from refluid.ops import apply, apply_all
 from refluid.runtime.rewriting import match, rewrite, stored_shape
 
 
@@ -29,3 +29,17 @@ _BINARY = match("elementwise_add elementwise_mul", "binary", X="x", Y="y")
 def fuse_elementwise(act: Any, binary: Any, x: Symbol, y: Symbol) -> Symbol:
     functors = [act.type, binary.type]
     return apply("elementwise_activation", X=x, Y=y, functor_list=functors, axis=binary.axis)
+
+
+_KEPT = {"X": "x", "Y": "y", "Out": "out", "IntermediateOut": "inner", "Out@GRAD": "d_out"}
+
+
+@rewrite(match("fused_elemwise_activation_backward", "backward", **_KEPT))
+def skip_unread_inner(
+    backward: Any, x: Symbol, y: Symbol, out: Symbol, inner: Symbol | None, d_out: Symbol
+) -> tuple[Symbol, ...] | None:
+    """The slope of `unary(binary(x, y))` follows from the result, so the inner one can go."""
+    if inner is None or not backward.unary_last:
+        return None
+    given = {"X": x, "Y": y, "Out": out, "Out@GRAD": d_out}
+    return tuple(apply_all(backward.type, **given, **backward.attrs).values())
