@@ -27,13 +27,13 @@ def test_viterbi(tags, scores, randn, threads):
     emission, transition = scores(randn(OFFSETS[-1], tags)), scores(randn(tags + 2, tags))
     sequences = [rows for rows in np.split(emission, OFFSETS[1:-1]) if len(rows)]
     expected = [tag for rows in sequences for tag in plain_viterbi(rows, transition)]
-    assert viterbi(emission, transition, pack(transition[2:]), OFFSETS).tolist() == expected
+    assert viterbi(transition, pack(transition[2:]), OFFSETS)(emission)[:, 0].tolist() == expected
 
 
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf])
 def test_viterbi_gives_tags_whatever_the_scores(odd, randn):
     emission, transition = np.full((OFFSETS[-1], 5), odd, np.float32), randn(7, 5)
-    assert set(viterbi(emission, transition, pack(transition[2:]), OFFSETS)) <= set(range(5))
+    assert set(viterbi(transition, pack(transition[2:]), OFFSETS)(emission)[:, 0]) <= set(range(5))
 
 
 @pytest.mark.parametrize("tags", [1, 5, 49, 130])

@@ -154,7 +154,7 @@ def test_a_layer_projects_its_input(part, randn, threads, monkeypatch):
     x = randn(offsets[-1], 11)
     projection, shift, weights = randn(11, 54), randn(1, 54), randn(2, 9, 27) / 3
     both = gru.prepare(weights, backwards, False, *GruSettings())
-    out = cells.Layer(Projected(pack(projection), shift), both, gru.forward, 1).hidden(offsets, x)
+    out = cells.Layer(Projected(pack(projection), shift), both, gru.forward, 1).hidden(offsets)(x)
     plain = side_by_side(plain_gru, GruSettings(), backwards, offsets)
     expected = plain(x @ projection + shift, weights, [0, 0], np.zeros((6, 18)))
     np.testing.assert_allclose(out, expected, atol=1e-5)

@@ -12,6 +12,7 @@ import refluid
 from refluid import fluid
 from refluid.fluid import layers
 from refluid.ir import EnforceNotMet
+from refluid.kernels import pool
 from refluid.runtime import shortcuts, step
 
 
@@ -124,3 +125,33 @@ def test_a_shortcut_warns_of_no_overflow_and_hands_out_arrays_of_their_own(tmp_p
         answers = [model([[1000.0, float(i)]]) for i in range(5)]
     assert written
     np.testing.assert_allclose(answers, [[[np.inf, np.exp(i)]] for i in range(5)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("width", [64, 50])
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+def test_a_sentence_has_the_same_bits_on_every_way(cell, width, tmp_path, written, monkeypatch):
+    def recurrence(x, reverse):
+        if cell == "gru":
+            return layers.dynamic_gru(layers.fc(x, 3 * width), width, is_reverse=reverse)
+        return layers.dynamic_lstm(layers.fc(x, 4 * width), 4 * width, is_reverse=reverse)[0]
+
+    x = layers.embedding(fluid.data("words", [None, 1], "int64", 1), [50, 32])
+    for _ in range(2):
+        x = layers.concat([recurrence(x, False), recurrence(x, True)], 1)
+    scores = layers.fc(x, 21, act="tanh")
+    layers.create_parameter([23, 21], "float32", name="crf")
+    outputs = [scores, layers.crf_decoding(scores, fluid.ParamAttr("crf"))]
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    fluid.io.save_inference_model(str(tmp_path), ["words"], outputs, executor)
+    sentences = np.random.default_rng(0).integers(50, size=(5, 1, 120))
+
+    def answers(models):
+        return [model(ids) for model, ids in zip(models, sentences)]
+
+    monkeypatch.setattr(pool, "_configured", lambda: 1)
+    expected = answers([refluid.load(tmp_path) for _ in sentences])
+    for threads in 1, 2:
+        monkeypatch.setattr(pool, "_configured", lambda count=threads: count)
+        np.testing.assert_equal(answers([refluid.load(tmp_path)] * 5), expected)
+    assert len(written) == 2

@@ -6,12 +6,14 @@ equal share of the columns, so one call serves them all.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from math import gcd
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numba import types
 
+from refluid.ir.forking import cached_property
 from refluid.kernels import pool
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, helper
 from refluid.kernels.matmul import ABSENT, pack, rows_of
@@ -89,18 +91,60 @@ class Layer:
         self.width = len(cells.directions) * cells.weights.shape[1]
         self.work = projection.work + cells.weights.size  # multiply-adds for each token
         self.unwanted, self.firsts = (ABSENT,) * (states - 1), (ABSENT,) * states
+        # Token counts too small for `Cells.run` to cut. A lone row waits for its weights, which
+        # therefore count twice.
+        recurrent = max(cells.weights.size, 1)
+        least, most = pool.GRAIN // (self.work + recurrent), 2 * pool.GRAIN // recurrent
+        self.worth_sharing = range(least + 1, most + 1 if len(cells.directions) > 1 else 0)
 
-    def hidden(self, offsets: Indices, x: Any) -> OutMatrix:
-        """The hidden states alone."""
-        rows, projection = len(x), self.projection
-        hidden = np.empty((rows, self.width), np.float32)
-        if rows < PART and pool.shares(rows * self.work) == 1:  # every call counts in a request
-            projection.fill(x, inputs := np.empty((rows, projection.width), np.float32))
-            self.kernel(*self.cells, offsets, inputs, ABSENT, hidden, *self.unwanted, *self.firsts)
+    @cached_property
+    def _shares(self) -> list[tuple[Cells, Projection | None, slice, slice]]:
+        """Each cell, its own projection if it has one, and its columns of inputs and of states."""
+        count, gates = len(self.cells.directions), self.projection.width
+        return [
+            (self.cells.only(i), part, _share(gates, i, count), _share(self.width, i, count))
+            for i, part in zip_longest(range(count), self.projection.cut(count))
+        ]
+
+    def hidden(self, offsets: Indices) -> Callable[[Any], OutMatrix]:
+        """The function from a batch with these sequences to its hidden states alone."""
+        rows = offsets.item(-1)
+        if rows in self.worth_sharing and pool.threads() > 1:
+            return partial(self._by_cells, offsets)
+        if rows >= PART or pool.shares(rows * self.work) > 1:
+            return partial(self._by_parts, offsets)
+        fill, recur = self.projection.fill, partial(self.kernel, *self.cells, offsets)
+        gates, states = (rows, self.projection.width), (rows, self.width)
+        absent = self.unwanted + self.firsts
+
+        def at_once(x: Any) -> OutMatrix:
+            fill(x, inputs := np.empty(gates, np.float32))
+            recur(inputs, ABSENT, hidden := np.empty(states, np.float32), *absent)
             return hidden
-        for tokens, _, own in parts(offsets, rows, 1, PART * pool.threads()):
-            by_token = [projection.of(x[tokens]), ABSENT, hidden[tokens], *self.unwanted]
+
+        return at_once
+
+    def _by_parts(self, offsets: Indices, x: Any) -> OutMatrix:
+        hidden = np.empty((len(x), self.width), np.float32)
+        for tokens, _, own in parts(offsets, len(x), 1, PART * pool.threads()):
+            by_token = [self.projection.of(x[tokens]), ABSENT, hidden[tokens], *self.unwanted]
             self.cells.run(self.kernel, own, by_token, self.firsts)
+        return hidden
+
+    def _by_cells(self, offsets: Indices, x: Any) -> OutMatrix:
+        """A thread for each cell, whose weights then stay in that core's cache."""
+
+        def task(cell: Cells, projection: Projection | None, own: OutMatrix, out: Matrix) -> None:
+            if projection:
+                projection.fill(x, own)
+            self.kernel(*cell, offsets, own, ABSENT, out, *self.unwanted, *self.firsts)
+
+        inputs = np.empty((len(x), self.projection.width), np.float32)
+        hidden = np.empty((len(x), self.width), np.float32)
+        if not self._shares[0][1]:
+            self.projection.fill(x, inputs)
+        tasks = [partial(task, c, p, inputs[:, i], hidden[:, o]) for c, p, i, o in self._shares]
+        pool.run(tasks, pool.threads())
         return hidden
 
     def everything(self, offsets: Indices, x: Matrix) -> tuple[OutMatrix, ...]:

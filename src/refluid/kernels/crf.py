@@ -1,5 +1,8 @@
 """The two loops of a linear-chain CRF: the best path, and the sum over all paths."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from refluid.kernels import pool
@@ -19,23 +22,26 @@ from refluid.kernels.tile import strip, window
 from refluid.kernels.walk import need_offsets, run_parts
 
 
-def viterbi(emission: Matrix, transition: Matrix, steps: Packed, offsets: Indices) -> OutIndices:
-    """The best tag for each token. Of tags that tie, the lowest wins.
+def viterbi(transition: Matrix, steps: Packed, offsets: Indices) -> Callable[[Matrix], OutIndices]:
+    """The function from emissions to a column of the best tags. Of those that tie, the lowest wins.
 
     `transition` has a row of start scores, a row of end scores, and then the scores of going from
     each tag to each; `steps` is `pack(transition[2:])`.
     """
-    emission, transition = rows_of(emission), rows_of(transition)
-    path, work = np.empty(len(emission), np.int64), 4 * transition.size
-    if len(path) * work < pool.GRAIN:
-        _viterbi(emission, transition, steps.panels, offsets, path)
-        return path
+    transition, panels, work = rows_of(transition), steps.panels, 4 * transition.size
 
-    def decode(rows: slice, sequences: slice, offsets: Indices) -> None:
-        _viterbi(emission[rows], transition, steps.panels, offsets, path[rows])
+    def decode(emission: Matrix) -> OutIndices:
+        emission, path = rows_of(emission), np.empty(len(emission), np.int64)
+        if len(path) * work < pool.GRAIN:
+            _viterbi(emission, transition, panels, offsets, path)
+        else:
+            run_parts(partial(part, emission, path), offsets, len(path), work)
+        return path[:, None]
 
-    run_parts(decode, offsets, len(path), work)
-    return path
+    def part(emission: Matrix, path: OutIndices, rows: slice, _: slice, own: Indices) -> None:
+        _viterbi(emission[rows], transition, panels, own, path[rows])
+
+    return decode
 
 
 @inlined

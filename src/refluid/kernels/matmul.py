@@ -71,6 +71,23 @@ def matmul(
     return out
 
 
+def applying(
+    rows: int, y: Packed, bias: Matrix | None, activation: str
+) -> Callable[[Matrix], OutMatrix]:
+    """`matmul` as a function of any array with so many rows."""
+    (depth, width), code = y.shape, CODES[activation]
+    if pool.shares(rows * depth * width) > 1 or rows * depth * width > pool.LONGEST:
+        return lambda x: matmul(x.reshape(rows, depth), y, bias, activation)
+    shift = ABSENT if bias is None else bias.ravel()[None]
+
+    def at_once(x: Matrix) -> OutMatrix:
+        x, out = np.ascontiguousarray(x).reshape(rows, depth), np.empty((rows, width), np.float32)
+        product(x, ABSENT, y.panels, shift, code, out)
+        return out
+
+    return at_once
+
+
 def matmuls(*products: tuple[Matrix, Matrix | Packed, OutMatrix | None]) -> list[OutMatrix]:
     """Several (x, y, out), for which the threads meet only once. Put packed ones last."""
     works = [x.size * y.shape[1] for x, y, _ in products]

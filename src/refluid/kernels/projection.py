@@ -27,6 +27,10 @@ class Projection:
         """`of`, on this thread alone."""
         raise NotImplementedError
 
+    def cut(self, count: int) -> "list[Projection]":
+        """One for each of so many equal shares of the columns, or none if it cannot be cut."""
+        return []
+
     def of(self, x: Any) -> OutMatrix:
         """The projection of each token, on the pool."""
         out, work = np.empty((len(x), self.width), np.float32), len(x) * self.work
@@ -44,6 +48,13 @@ class Projected(Projection):
 
     def fill(self, x: Matrix, out: OutMatrix) -> None:
         product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, out)
+
+    def cut(self, count: int) -> list[Projection]:
+        if self.width % (count * LANES):
+            return []
+        shape = self.panels.shape[1], self.width // count
+        shares = zip(np.split(self.panels, count), np.hsplit(self.bias, count))
+        return [Projected(Packed(panels, shape), bias) for panels, bias in shares]
 
 
 class Embedded(Projection):

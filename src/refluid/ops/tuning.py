@@ -38,6 +38,20 @@ def tuned_kernel(
     return register
 
 
+Staged = Callable[[Any], Any]
+STAGES: dict[Callable[..., Any], Callable[..., Staged | None]] = {}
+VARYING: Any = object()
+
+
+def stage_of(kernel: Callable[..., Any]) -> Callable[[Kernel], Kernel]:
+    """Register the part of a kernel that need not be repeated for each small request.
+
+    It takes the kernel's arguments, of which one array is VARYING and the rest will stay as they
+    are. It returns the kernel as a function of that array alone, or None.
+    """
+    return lambda stage: STAGES.setdefault(kernel, stage)  # type: ignore[return-value]
+
+
 def optimizing() -> bool:
     """False under REFLUID_OPTIMIZE=0: no passes, no tuned kernels."""
     return os.environ.get("REFLUID_OPTIMIZE") != "0"

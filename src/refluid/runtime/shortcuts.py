@@ -5,7 +5,7 @@ kernel, in which all but the request's own data is a constant.
 """
 
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
@@ -14,6 +14,7 @@ import numpy as np
 
 from refluid.kernels import pool
 from refluid.ops import Context
+from refluid.ops.tuning import STAGES, VARYING
 from refluid.runtime import profiling
 from refluid.runtime.plan import Plan
 from refluid.runtime.replay import Replay
@@ -56,7 +57,9 @@ class Shortcuts:
         if specs not in shortcuts and recur(specs) and (replay := plan.replay(stored, feeds)):
             if len(shortcuts) * (len(replay.calls) + 16) > _LINES_KEPT:
                 shortcuts.clear()
-            shortcuts[specs] = _written(plan, replay, stored, feeds, self._context)
+            shortcuts[specs] = self._settings.copy().run(
+                _written, plan, replay, stored, feeds, self._context
+            )
         return results
 
 
@@ -86,7 +89,8 @@ def _written(
 
     lines = [f"def shortcut({', '.join(x for x, _, _ in fed.values())}):"]
     for kernel, read_arguments, target, frees, _ in replay.calls:
-        call = f"{text(kernel)}({', '.join(map(text, read_arguments(frame)))})"
+        kernel, arguments = _staged(kernel, read_arguments(frame))
+        call = f"{text(kernel)}({', '.join(map(text, arguments))})"
         places = [target] if isinstance(target, int) else range(len(frame))[target]
         for place in places:
             frame[place] = _Local(f"v{place // WIDTH}")
@@ -96,6 +100,18 @@ def _written(
     lines.append(f"return {text([tensor_at(frame, place) for place in plan.fetched])}")
     exec(_compiled("\n    ".join(lines), "<shortcut>", "exec"), constants)
     return constants.pop("shortcut")
+
+
+def _staged(kernel: Any, arguments: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """The same call, with all that the constants decide done beforehand if the kernel allows."""
+    stage, varying = STAGES.get(kernel.__func__), [*filter(_varies, arguments)]
+    if stage and len(varying) == 1 and type(only := varying[0]) is not list:
+        data, blank = only, VARYING
+        if type(only) is Tensor:
+            data, blank = only.data, Tensor(VARYING, only.spec)
+        if rest := stage(kernel.__self__, *(blank if a is only else a for a in arguments)):
+            return rest, [data]
+    return kernel, arguments
 
 
 def _varies(value: Any) -> bool:

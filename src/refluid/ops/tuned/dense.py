@@ -6,6 +6,7 @@ from refluid import kernels
 from refluid.ops import size, tuned_kernel
 from refluid.ops.math.mul import as_matrix, fc, mul
 from refluid.ops.tuned.weights import derived
+from refluid.ops.tuning import VARYING, Staged, stage_of
 from refluid.values import Array, Spec, Tensor
 
 # In multiply-adds. A smaller product does not pay for loading Numba, unless it is part of a
@@ -65,3 +66,10 @@ def _fc(self: fc, input: Array, w_tensor: Tensor, bias: Array | None, out_spec: 
     x, w = as_matrix(input, self.in_num_col_dims), _operand(w_tensor, 1)
     out = kernels.matmul.matmul(x, w, bias, self.activation_type)
     return out if len(out_spec.shape) == 2 else out.reshape(out_spec.shape)
+
+
+@stage_of(_fc)
+def _staged_fc(self: fc, input: Array, w: Tensor, bias: Array | None, out: Spec) -> Staged | None:
+    if input is not VARYING or out.ndim != 2:
+        return None
+    return kernels.matmul.applying(out.shape[0], _operand(w, 1), bias, self.activation_type)

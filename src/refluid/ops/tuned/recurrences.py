@@ -13,6 +13,7 @@ from refluid.ops.recurrent.lstm import LstmCell, lstm
 from refluid.ops.recurrent.projected import Projected
 from refluid.ops.recurrent.trainable import Trainable, trainable_gru, trainable_lstm
 from refluid.ops.tuned.weights import derived, derived_jointly
+from refluid.ops.tuning import VARYING, Staged, stage_of
 from refluid.values import Array, Spec, Tensor
 
 # Multiply-adds. A toy is done on NumPy before Numba has loaded; one token of a real model is more.
@@ -181,17 +182,32 @@ def _projected(
     bias_tensor: list[Tensor],
     out_spec: Spec,
 ) -> Array:
+    weights = projection_tensor, shift_tensor, weight_tensor, bias_tensor
     if ids is None:
-        table, x = [], as_matrix(x_tensor.data, 1)
-    else:
-        table, x = [x_tensor], ids.ravel().astype(np.int64, copy=False)
-    weights = table, projection_tensor, shift_tensor, weight_tensor, bias_tensor
-    layer = derived_jointly(self, _layer, *weights)
+        return _hidden(self, out_spec, [], *weights)(as_matrix(x_tensor.data, 1))
     try:
-        return layer.hidden(sequences(out_spec, "Input").offsets, x)
+        return _hidden(self, out_spec, [x_tensor], *weights)(_flat(ids))
     except IndexError:
-        self.embedded(x_tensor.data, x)  # raises, and says which id it is
+        self.embedded(x_tensor.data, _flat(ids))  # raises, and says which id it is
         raise
+
+
+@stage_of(_projected)
+def _staged(self: Projected, x: Tensor, ids: Array | None, *others: Any) -> Staged | None:
+    *weights, out_spec = others
+    if ids is VARYING:
+        hidden = _hidden(self, out_spec, [x], *weights)
+        return lambda ids: hidden(_flat(ids))
+    is_plain = x.data is VARYING and x.spec.ndim == 2 and ids is None
+    return _hidden(self, out_spec, [], *weights) if is_plain else None
+
+
+def _hidden(op: Projected, out: Spec, *weights: list[Tensor]) -> Staged:
+    return derived_jointly(op, _layer, *weights).hidden(sequences(out, "Input").offsets)
+
+
+def _flat(ids: Array) -> Array:
+    return ids.ravel().astype(np.int64, copy=False)
 
 
 @tuned_kernel("trainable_gru", when=_training_worth_it)

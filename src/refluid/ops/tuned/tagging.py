@@ -10,6 +10,7 @@ from refluid.ops.backward import backward_of
 from refluid.ops.tagging.crf import crf_decoding, linear_chain_crf
 from refluid.ops.tagging.tokens import Tokens
 from refluid.ops.tuned.weights import derived
+from refluid.ops.tuning import VARYING, Staged, stage_of
 from refluid.values import Array, Level, Spec, Tensor
 
 SMALLEST = 1000  # scores. Fewer are done on NumPy before Numba has loaded
@@ -39,13 +40,23 @@ def _decode(
     label: Array | None,
     length: Array | None,
 ) -> Array:
-    weights = transition_tensor.data, derived(transition_tensor, _pack_moves)
     if label is None and length is None:
-        offsets = sequences(emission_spec, "Emission").offsets
-        return kernels.crf.viterbi(emission, *weights, offsets)[:, None]
+        return _decoder(transition_tensor, sequences(emission_spec, "Emission"))(emission)
     tokens = Tokens.of(emission_spec, "Emission", length)
-    path = kernels.crf.viterbi(tokens.rows(emission), *weights, tokens.level.offsets)
-    return self.result(path, tokens, label)
+    path = _decoder(transition_tensor, tokens.level)(tokens.rows(emission))
+    return self.result(path[:, 0], tokens, label)
+
+
+@stage_of(_decode)
+def _staged(
+    self: crf_decoding, emission: Array, spec: Spec, transition: Tensor, label: Any, length: Any
+) -> Staged | None:
+    is_plain = emission is VARYING and label is None and length is None
+    return _decoder(transition, sequences(spec)) if is_plain else None
+
+
+def _decoder(transition: Tensor, level: Level) -> Staged:
+    return kernels.crf.viterbi(transition.data, derived(transition, _pack_moves), level.offsets)
 
 
 def _propagate(
