@@ -17,8 +17,14 @@ def public(owner):
     for name in sorted(dir(owner), key=str.lower):
         value = None if name.startswith("_") else getattr(owner, name, None)
         offered = inspect.isfunction(value) or inspect.isclass(value)
-        if offered and value.__module__.startswith("refluid."):
+        if offered and value.__module__.startswith("refluid.") and not is_borrowed(owner, value):
             yield name, value
+
+
+def is_borrowed(owner, value):
+    """Whether a module has only imported this part of the engine for its own use."""
+    is_engine = value.__module__.startswith(("refluid.runtime.", "refluid.formats."))
+    return is_engine and value.__name__ not in getattr(owner, "__all__", [value.__name__])
 
 
 def signature(value):
