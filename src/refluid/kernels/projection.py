@@ -10,8 +10,9 @@ from refluid.kernels import pool
 from refluid.kernels.activations import IDENTITY
 from refluid.kernels.jit import Indices, Matrix, OutIndices, OutMatrix, kernel
 from refluid.kernels.matmul import ABSENT, Packed, need_shape, product, rows_of
-from refluid.kernels.simd import LANES, load, store
+from refluid.kernels.simd import LANES, fetch_ahead, store
 from refluid.kernels.tile import ROWS
+from refluid.kernels.walk import take
 
 _REMEMBERED = 1 << 23  # floats, at most, in one `Embedded`
 _COPY = 16  # the multiply-adds that take as long as copying a number
@@ -107,6 +108,9 @@ def _recall(
             unknown[count] = token
             count += 1
         else:
+            coming = ids[min(token + 2, len(ids) - 1)]  # no cache can foresee which row that is
+            onward = places[coming] - place if 0 <= coming < len(places) else 0
             for column in range(0, rows.shape[1], LANES):
-                store(out, token, column, load(rows, place, column))
+                fetch_ahead((out,), token, column)
+                store(out, token, column, take(rows, 0, (place, onward, column, rows.shape[1])))
     return count
