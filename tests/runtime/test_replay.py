@@ -151,6 +151,7 @@ def test_a_sentence_has_the_same_bits_on_every_way(cell, width, tmp_path, writte
 
     monkeypatch.setattr(pool, "_configured", lambda: 1)
     expected = answers([refluid.load(tmp_path) for _ in sentences])
+    monkeypatch.setattr(pool, "_STREAK", 0)
     for threads in 1, 2:
         monkeypatch.setattr(pool, "_configured", lambda count=threads: count)
         np.testing.assert_equal(answers([refluid.load(tmp_path)] * 5), expected)

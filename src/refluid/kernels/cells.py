@@ -109,15 +109,16 @@ class Layer:
     def hidden(self, offsets: Indices) -> Callable[[Any], OutMatrix]:
         """The function from a batch with these sequences to its hidden states alone."""
         rows = offsets.item(-1)
-        if rows in self.worth_sharing and pool.threads() > 1:
-            return partial(self._by_cells, offsets)
-        if rows >= PART or pool.shares(rows * self.work) > 1:
+        is_shared = rows in self.worth_sharing and pool.threads() > 1
+        if not is_shared and (rows >= PART or pool.shares(rows * self.work) > 1):
             return partial(self._by_parts, offsets)
         fill, recur = self.projection.fill, partial(self.kernel, *self.cells, offsets)
         gates, states = (rows, self.projection.width), (rows, self.width)
         absent = self.unwanted + self.firsts
 
         def at_once(x: Any) -> OutMatrix:
+            if is_shared and pool.in_a_streak():
+                return self._by_cells(offsets, x)
             fill(x, inputs := np.empty(gates, np.float32))
             recur(inputs, ABSENT, hidden := np.empty(states, np.float32), *absent)
             return hidden

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from functools import cache, partial
 from itertools import pairwise
 from queue import SimpleQueue
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,10 @@ from refluid.ir.forking import no_fork
 GRAIN = 3_000_000  # multiply-adds; a smaller task is done before another thread can begin it
 LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
 _LINGER = 8  # turns of a spin, in which the caller starts its own task and so lets go of the GIL
+_PAUSE, _STREAK = 1e-3, 16  # seconds for which a worker spins; more calls than one request makes
 _ALIGNMENT = 128  # bytes in the widest vector
 
+_streak = 0, 0.0, 0  # who asked last, when, and how many times in a row
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 
@@ -75,6 +78,20 @@ def limited(count: int | None, function: Callable[..., Any], *arguments: Any) ->
 def shares(work: int) -> int:
     """Into how many tasks it pays to cut this many multiply-adds."""
     return 1 if work < 2 * GRAIN else min(threads(), work // GRAIN)
+
+
+def in_a_streak() -> bool:
+    """Whether this thread alone has been asking, without a pause, for some time.
+
+    Only then does it pay to share a very small job. After a pause the workers are asleep, and
+    several callers have a better use for the cores. The answer must not change any result.
+    """
+    global _streak
+    caller, now = threading.get_ident(), monotonic()
+    last_caller, last_time, length = _streak
+    length = length + 1 if caller == last_caller and now - last_time < _PAUSE else 0
+    _streak = caller, now, length
+    return length >= _STREAK
 
 
 def spans(size: int, count: int, multiple: int = 1) -> list[slice]:
