@@ -7,7 +7,7 @@ With packed weights, a row's result has the same bits whichever other rows it is
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,7 +121,7 @@ def _tasks(
         return [partial(multiply, x, y, bias, activation, out)]
     if height < width:
         shares = [
-            (x, _columns(y, s), None if bias is None else bias.reshape(width)[s], out[:, s])
+            (x, columns_of(y, s), None if bias is None else bias.reshape(width)[s], out[:, s])
             for s in pool.spans(width, count, LANES)
         ]
     elif isinstance(y, Packed):
@@ -158,7 +158,8 @@ def _lined(matrix: Matrix) -> Matrix:
     return matrix if 4 in matrix.strides else matrix.copy()
 
 
-def _columns(y: Matrix | Packed, span: slice) -> Matrix | Packed:
+def columns_of(y: Any, span: slice) -> Any:
+    """Some columns of a matrix. If it is `Packed`, they must start on a panel."""
     if isinstance(y, Packed):
         panels = y.panels[span.start // LANES : -(-span.stop // LANES)]
         return Packed(panels, (y.shape[0], span.stop - span.start))

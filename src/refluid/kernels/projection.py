@@ -9,7 +9,7 @@ import numpy as np
 from refluid.kernels import pool
 from refluid.kernels.activations import IDENTITY
 from refluid.kernels.jit import Indices, Matrix, OutIndices, OutMatrix, kernel
-from refluid.kernels.matmul import ABSENT, Packed, need_shape, product, rows_of
+from refluid.kernels.matmul import ABSENT, Packed, columns_of, need_shape, product, rows_of
 from refluid.kernels.simd import LANES, fetch_ahead, store
 from refluid.kernels.tile import ROWS
 from refluid.kernels.walk import take
@@ -44,18 +44,17 @@ class Projected(Projection):
     """x @ weight + bias"""
 
     def __init__(self, weight: Packed, bias: Matrix) -> None:
-        self.panels, self.bias = weight.panels, bias
+        self.weight, self.bias = weight, bias
         self.width, self.work = weight.shape[1], weight.panels.size
 
     def fill(self, x: Matrix, out: OutMatrix) -> None:
-        product(rows_of(x), ABSENT, self.panels, self.bias, IDENTITY, out)
+        product(rows_of(x), ABSENT, self.weight.panels, self.bias, IDENTITY, out)
 
     def cut(self, count: int) -> list[Projection]:
         if self.width % (count * LANES):
             return []
-        shape = self.panels.shape[1], self.width // count
-        shares = zip(np.split(self.panels, count), np.hsplit(self.bias, count))
-        return [Projected(Packed(panels, shape), bias) for panels, bias in shares]
+        spans = pool.spans(self.width, count)
+        return [Projected(columns_of(self.weight, span), self.bias[:, span]) for span in spans]
 
 
 class Embedded(Projection):

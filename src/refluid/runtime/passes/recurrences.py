@@ -11,7 +11,7 @@ _WEIGHTS = ("Projection", "Shift", "Weight", "Bias")
 
 @rewrite(match("gru lstm", "cell", Input=match("mul", "mul", X="x", Y="p"), Weight="w", Bias="b"))
 def fuse_product(cell: Any, mul: Any, x: Any, p: Any, w: Any, b: Any) -> Any:
-    if mul.x_num_col_dims == 1 and len(stored_shape(p)) == 2:
+    if projects(mul, p):
         return _projected(cell, X=x, Projection=p, Weight=w, Bias=b)
 
 
@@ -25,13 +25,25 @@ def fuse_product(cell: Any, mul: Any, x: Any, p: Any, w: Any, b: Any) -> Any:
     )
 )
 def fuse_fc(cell: Any, fc: Any, x: Any, p: Any, s: Any, w: Any, b: Any) -> Any:
-    if fc.in_num_col_dims == 1 and not fc.activation_type and not fc.padding_weights:
+    if projects(fc, p):
         return _projected(cell, X=x, Projection=p, Shift=s, Weight=w, Bias=b)
 
 
-def _projected(cell: Any, **inputs: Any) -> Any:
+def projects(op: Any, weight: Any) -> bool:
+    """Whether a `mul` or an `fc` does no more than a recurrence's own projection would."""
+    if op.type == "fc":
+        return op.in_num_col_dims == 1 and not op.activation_type and not op.padding_weights
+    return op.x_num_col_dims == 1 and len(stored_shape(weight)) == 2
+
+
+def fused_attrs(cell: Any) -> dict[str, Any]:
+    """The attributes of a `gru` or an `lstm`, as an operator with several directions takes them."""
     attrs = {name: value for name, value in cell.attrs.items() if name != "is_reverse"}
-    return apply(f"projected_{cell.type}", **inputs, **attrs, backwards=[cell.is_reverse])
+    return attrs | {"backwards": [cell.is_reverse]}
+
+
+def _projected(cell: Any, **inputs: Any) -> Any:
+    return apply(f"projected_{cell.type}", **inputs, **fused_attrs(cell))
 
 
 def _side(name: str) -> Any:

@@ -10,8 +10,7 @@ from refluid.autodiff.dataflow import Symbol
 from refluid.ops import GRAD, lookup
 from refluid.ops.backward import backward_of
 from refluid.runtime.graph import Graph, Node
-from refluid.runtime.passes.recurrences import can_pair
-from refluid.runtime.rewriting import stored_shape
+from refluid.runtime.passes.recurrences import can_pair, fused_attrs, projects
 
 Changes = dict[Node, Node | None]  # what takes the place of each
 
@@ -55,9 +54,11 @@ def _with_projection(back: Node, links: _Links) -> Changes:
     (gates,), d_gates = back.inputs["Input"], back.outputs["Input" + GRAD][0]
     product, cell = links.writers.get(gates), links.writers.get(back.inputs["Hidden"][0])
     others = [back.inputs.get(slot) for slot in ("H0", "C0", "Cell" + GRAD)]
-    if not (product and _projects(product) and cell and gates in cell.reads) or any(others):
+    if not (product and product.op.type in ("fc", "mul") and cell and gates in cell.reads):
         return {}
     x, projection, *shift = product.reads
+    if any(others) or not projects(product.op, projection):
+        return {}
     product_back = links.reader(d_gates, "mul_backward", [x, projection, d_gates])
     shift_back = links.reader(d_gates, "sum_like", [d_gates, *shift])
     absorbed = [node for node in (product, product_back, shift_back) if node]
@@ -71,24 +72,13 @@ def _with_projection(back: Node, links: _Links) -> Changes:
     d_shift = shift_back.writes if shift_back else [Symbol() for _ in shift]
     gradients = {"X": [d_x], "Projection": [d_projection], "Shift": d_shift}
     gradients |= {slot: back.outputs[slot + GRAD] for slot in own}
-    fused = lookup(f"trainable_{cell.op.type}")
-    attrs = cell.op.attrs
-    attrs["backwards"] = [attrs.pop("is_reverse")]
+    fused, attrs = lookup(f"trainable_{cell.op.type}"), fused_attrs(cell.op)
     back_inputs = inputs | outputs | {"Out" + GRAD: back.inputs["Hidden" + GRAD]}
     back_outputs = {slot + GRAD: symbols for slot, symbols in gradients.items()}
     return dict.fromkeys(absorbed) | {
         cell: Node(fused(attrs), inputs, outputs, cell.origin),
         back: Node(backward_of(fused)(attrs), back_inputs, back_outputs, back.origin),
     }
-
-
-def _projects(node: Node) -> bool:
-    attrs = node.op.attrs
-    if node.op.type == "fc":
-        flat = attrs["in_num_col_dims"] == 1
-        return flat and not attrs["activation_type"] and not attrs["padding_weights"]
-    is_mul = node.op.type == "mul" and attrs["x_num_col_dims"] == 1
-    return is_mul and len(stored_shape(node.reads[1])) == 2
 
 
 def _with_twin(split: Node, links: _Links) -> Changes:
