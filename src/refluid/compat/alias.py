@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Packages that are aliased with everything in them, and single modules.
-_PACKAGES = {"paddle.fluid": "refluid.fluid"}
+_FLUID = {"paddle.fluid": "refluid.fluid"}  # the only one that is served beside a real Paddle
+_PACKAGES = {**_FLUID, "paddle.dataset": "refluid.compat.dataset"}
 _MODULES = {
     "paddle": "refluid.compat.paddle",
     "paddle.batch": "refluid.fluid.reader_decorators",
@@ -63,7 +64,7 @@ def install_here(keep_paddle: bool) -> None:
 
 def not_provided(name: str) -> str:
     """The message for a name under `paddle` that refluid lacks."""
-    if name.startswith(tuple(_PACKAGES)) or name.startswith("paddle.dataset"):
+    if name.startswith(tuple(_PACKAGES)):
         return f"refluid does not have {name} yet"
     return (
         f"refluid does not have {name}: it stands in for Paddle 1.8's paddle.fluid. To use a "
@@ -84,12 +85,11 @@ class _Finder:
         if name == "paddle" and self.keep_paddle and (real := self._find_real_paddle()):
             real.loader = _RealPaddleLoader(real.loader)  # type: ignore[assignment]
             return real
-        ours = _renamed(name, _PACKAGES)
-        if ours is None and _imported_real_paddle() is not None:
+        if _imported_real_paddle() is not None and _renamed(name, _FLUID) is None:
             return None
         from importlib.util import find_spec
 
-        ours = ours or _MODULES.get(name)
+        ours = _MODULES.get(name) or _renamed(name, _PACKAGES)
         if ours is None or (found := find_spec(ours)) is None:
             raise ModuleNotFoundError(not_provided(name), name=name)
         spec = ModuleSpec(name, _AliasLoader(found), origin=found.origin)  # type: ignore[arg-type]
@@ -115,10 +115,11 @@ class _AliasLoader:
         sys.modules[placeholder.__name__] = import_module(self._ours.name)
         # Python sets a module that it has to load as an attribute of its parent, which would
         # replace the function `fluid.data` with the module. It leaves alone those that it has.
-        aliases = {ours: alias for alias, ours in _PACKAGES.items()}
+        alone = _imported_real_paddle() is None
+        aliases = {ours: alias for alias, ours in (_PACKAGES if alone else _FLUID).items()}
         loaded = sys.modules.copy()
         pairs = [(_renamed(name, aliases), name) for name in loaded]
-        if _imported_real_paddle() is None:
+        if alone:
             pairs += _MODULES.items()
         for alias, name in pairs:
             if alias and name in loaded:
