@@ -3,6 +3,7 @@
 import sys
 
 from refluid.fluid import (
+    annotations,
     average,
     backward,
     clip,
@@ -10,6 +11,7 @@ from refluid.fluid import (
     contrib,
     core,
     data_feeder,
+    dataloader,
     dataset,
     dygraph,
     evaluator,
@@ -23,15 +25,19 @@ from refluid.fluid import (
     layer_helper,
     layers,
     lod_tensor,
+    log_helper,
     metrics,
     nets,
     optimizer,
     parallel_executor,
     param_attr,
+    placeholders,
     profiler,
+    proto,
     reader,
     regularizer,
     spellings,
+    transpiler,
     unique_name,
     wrapped_decorator,
 )
@@ -45,6 +51,7 @@ from refluid.fluid.core import (
     LoDTensorArray,
     Scope,
     Tensor,
+    _Scope,
 )
 from refluid.fluid.data import data
 from refluid.fluid.data_feed_desc import DataFeedDesc
@@ -77,6 +84,7 @@ from refluid.fluid.framework import (
     name_scope,
     program_guard,
 )
+from refluid.fluid.incubate import data_generator, fleet
 from refluid.fluid.input import embedding, one_hot
 from refluid.fluid.io import load, load_program_state, save, set_program_state
 from refluid.fluid.lod_tensor import create_lod_tensor, create_random_int_lodtensor
@@ -84,9 +92,15 @@ from refluid.fluid.memory import memory_optimize, release_memory
 from refluid.fluid.op_library import load_op_library
 from refluid.fluid.parallel_executor import ParallelExecutor
 from refluid.fluid.param_attr import ParamAttr, WeightNormParamAttr
+from refluid.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
 from refluid.kernels import ranks as _ranks
 
 _ranks.announce()
+placeholders.install(__name__)
+spellings.also_import_as(
+    transpiler, transpiler, "distribute_transpiler memory_optimization_transpiler ps_dispatcher"
+)
+spellings.also_import_as(dataloader, dataloader, "batch_sampler dataloader_iter dataset")
 spellings.also_import_as(layers, layers, "io loss metric_op nn ops rnn tensor")
 spellings.also_import_as(core, sys.modules[__name__], "core_avx")
 for _module in (layers.control_flow, layers.learning_rate_scheduler, layers.sequence_lod):

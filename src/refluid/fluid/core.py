@@ -54,6 +54,15 @@ def grad_var_suffix() -> str:
     return GRAD
 
 
+def save_op_compatible_info(program: ProgramDesc) -> None:
+    """Has no effect. It told Paddle 1.5 and earlier which operators they might misread."""
+
+
+def is_compiled_with_dist() -> bool:
+    """False: refluid has no parameter servers."""
+    return False
+
+
 def is_compiled_with_mkldnn() -> bool:
     """False: refluid has kernels of its own."""
     return False

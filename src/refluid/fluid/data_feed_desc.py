@@ -1,17 +1,10 @@
 """The protobuf text in which Fluid describes the slots of a data file."""
 
 import os
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-# Each message's fields, numbered from 1. `*` marks a repeated one.
-_MESSAGES = {
-    "Slot": "name:string type:string is_dense:bool is_used:bool shape*:int32",
-    "Slots": "slots*:Slot",
-    "Feed": "name:string batch_size:int32 multi_slot_desc:Slots pipe_command:string "
-    "thread_num:int32 rank_offset:string pv_batch_size:int32",
-}
+from refluid.fluid import proto
 
 
 class DataFeedDesc:
@@ -20,7 +13,7 @@ class DataFeedDesc:
     def __init__(self, proto_file: str | os.PathLike[str]) -> None:
         from google.protobuf import text_format
 
-        self.proto_desc = feed_class()()
+        self.proto_desc = proto.data_feed_pb2.DataFeedDesc()
         try:
             text_format.Parse(Path(proto_file).read_text("utf-8-sig"), self.proto_desc)
         except text_format.ParseError as error:
@@ -49,21 +42,3 @@ class DataFeedDesc:
         if self.proto_desc.name != "MultiSlotDataFeed":
             raise ValueError(f"only a MultiSlotDataFeed has slots, not {self.proto_desc.name!r}")
         return {slot.name: slot for slot in self.proto_desc.multi_slot_desc.slots}[name]
-
-
-@cache
-def feed_class() -> Any:
-    """The protobuf class of a description."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-    file = descriptor_pb2.FileDescriptorProto(name="data_feed.proto", syntax="proto2")
-    for name, fields in _MESSAGES.items():
-        message: Any = file.message_type.add(name=name)
-        for number, field in enumerate(fields.split(), 1):
-            spelling, kind = field.split(":")
-            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
-            label = "LABEL_REPEATED" if spelling.endswith("*") else "LABEL_OPTIONAL"
-            message.field.add(name=spelling.rstrip("*"), number=number, label=label, **typed)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Feed"))

@@ -67,6 +67,17 @@ def read_scalar(message: Any) -> bool | int | float:
     return (message.b, message.i, message.r)[message.type - 1]
 
 
+def version_of(message: Any) -> int:
+    """The version that saved a program. Development builds wrote 0, or left the field out.
+
+    Only Paddle 2 writes an `op_version_map`. Allowing for rank 0 does no harm to its earlier
+    programs, which have no variable of that rank.
+    """
+    if message.HasField("op_version_map") and message.version.version < FIRST_VERSION:
+        return FIRST_WITH_RANK_0
+    return message.version.version
+
+
 def translate(program: ProgramDesc, version: int) -> None:
     """Respell a program that this version saved, so that it means the same to our operators."""
     for block in program.blocks:

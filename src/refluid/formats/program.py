@@ -83,7 +83,7 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
         message = parse_message("Program", data)
         program = ProgramDesc([*map(_read_block, message.blocks)])
         _check_blocks(program.blocks)
-        paddle2.translate(program, message.version.version)
+        paddle2.translate(program, paddle2.version_of(message))
     except ValueError as cause:
         head = bytes(data[:HEAD_BYTES])
         raise DamagedFile(explain(source, "a Fluid program", head, cause)) from None

@@ -9,9 +9,11 @@ from typing import Any
 
 from refluid.ir.forking import no_fork
 
-# Fields are (number, name, type). `!` marks a required one and `*` a repeated one.
-_MESSAGES = {
-    "Program": [(1, "blocks*", "Block"), (4, "version", "Version")],
+Messages = dict[str, list[tuple[int, str, str]]]
+"""Fields are (number, name, type). `!` marks a required one, `*` a repeated one, `=` a default."""
+
+_MESSAGES: Messages = {
+    "Program": [(1, "blocks*", "Block"), (4, "version", "Version"), (5, "op_version_map", "bytes")],
     "Version": [(1, "version", "int64")],
     "Block": [
         (1, "idx!", "int32"),
@@ -91,21 +93,38 @@ def parse_message(name: str, data: bytes) -> Any:
 
 @cache
 def _classes() -> dict[str, Any]:
-    with no_fork:
-        from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    return define("fluid.proto", "refluid", _MESSAGES, {}, __name__)
 
-    file = descriptor_pb2.FileDescriptorProto(name="fluid.proto", syntax="proto2")
-    for name, fields in _MESSAGES.items():
-        message: Any = file.message_type.add(name=name)
+
+def define(
+    file_name: str, package: str, messages: Messages, enums: dict[str, dict[str, int]], module: str
+) -> dict[str, Any]:
+    """What a generated `_pb2` module would hold, by name. `Outer.Inner` is a nested type."""
+    with no_fork:
+        from google.protobuf import descriptor_pb2, descriptor_pool
+        from google.protobuf.internal import builder
+
+    file = descriptor_pb2.FileDescriptorProto(name=file_name, package=package, syntax="proto2")
+    scopes: dict[str, Any] = {"": file}
+    for path, fields in messages.items():
+        outer, _, name = path.rpartition(".")
+        scopes[path] = (scopes[outer].nested_type if outer else file.message_type).add(name=name)
         for number, spelling, kind in fields:
-            message.field.add(
+            named = "MESSAGE" if kind in messages else "ENUM" if kind in enums else None
+            spelling, _, default = spelling.partition("=")
+            scopes[path].field.add(
                 name=spelling.rstrip("!*"),
                 number=number,
                 label=_LABELS.get(spelling[-1], "LABEL_OPTIONAL"),
-                type="TYPE_MESSAGE" if kind in _MESSAGES else f"TYPE_{kind.upper()}",
-                type_name=f".{kind}" if kind in _MESSAGES else None,
+                type=f"TYPE_{named or kind.upper()}",
+                type_name=named and f".{package}.{kind}",
+                default_value=default or None,
             )
+    for path, numbers in enums.items():
+        outer, _, name = path.rpartition(".")
+        values = [{"name": member, "number": number} for member, number in numbers.items()]
+        scopes[outer].enum_type.add(name=name, value=values)
     pool = descriptor_pool.DescriptorPool()  # a private one cannot clash with a real Paddle's
-    pool.Add(file)
-    find = pool.FindMessageTypeByName
-    return {name: message_factory.GetMessageClass(find(name)) for name in _MESSAGES}
+    contents = {"DESCRIPTOR": pool.AddSerializedFile(file.SerializeToString())}
+    builder.BuildTopDescriptorsAndMessages(contents["DESCRIPTOR"], module, contents)
+    return contents

@@ -1,4 +1,15 @@
 """Layers and tools that Fluid kept apart from its main interface."""
 
-from refluid.fluid.contrib import layers, reader
+import sys
+
+from refluid.fluid import memory, spellings
+from refluid.fluid.contrib import extend_optimizer, layers, reader
+from refluid.fluid.contrib.extend_optimizer import extend_with_decoupled_weight_decay
+from refluid.fluid.contrib.layers import *
+from refluid.fluid.contrib.reader import distributed_batch_reader
 from refluid.fluid.memory import memory_usage
+
+spellings.also_import_as(memory, sys.modules[__name__], "memory_usage_calc")
+spellings.also_import_as(layers, layers, "nn")
+spellings.also_import_as(reader, reader, "distributed_reader")
+spellings.also_import_as(extend_optimizer, extend_optimizer, "extend_optimizer_with_weight_decay")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from refluid.fluid import proto
 from refluid.fluid.background import Prefetched
-from refluid.fluid.data_feed_desc import feed_class
 from refluid.fluid.dataset.slots import Column, Slot, joined, read_columns
 from refluid.fluid.framework import Variable
 from refluid.ir import need, to_dtype
@@ -94,7 +94,8 @@ class DatasetBase:
             for name, dtype, shape in self._slots
         ]
         settings = {"batch_size": self._batch_size, "pipe_command": self._pipe_command}
-        return str(feed_class()(name=self._feed_type, multi_slot_desc={"slots": slots}, **settings))
+        message = proto.data_feed_pb2.DataFeedDesc
+        return str(message(name=self._feed_type, multi_slot_desc={"slots": slots}, **settings))
 
     def _read(self, paths: Sequence[str]) -> Iterator[Samples]:
         need(self._slots, "the dataset has no slots; call set_use_var first")

@@ -1,0 +1,177 @@
+"""Parts of Fluid that refluid lacks. They can be imported, so that a script which only mentions
+them still runs, and any use raises an error that says what is missing.
+"""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from refluid.fluid.spellings import also_import_as
+
+NO_SERVERS = (
+    "refluid has no parameter servers. Train locally, or on several ranks with "
+    "fluid.incubate.fleet.collective"
+)
+_NO_MIXED_PRECISION = "refluid has no mixed precision. Train in float32"
+_NO_COMPRESSION = "refluid has no quantisation, pruning or distillation tools"
+_NO_DETECTION = "refluid has no detection operators"
+_NO_HDFS = "refluid reads and writes only local files"
+_NO_OLD_DECODER = "refluid has only its successor, layers.dynamic_decode"
+_NO_INTERNALS = "refluid lacks this part of Fluid's own machinery"
+_NO_DRAWING = "refluid shows a program with print(program) or `refluid inspect`"
+
+_DETECTION_LAYERS = """anchor_generator bipartite_match box_clip box_coder box_decoder_and_assign
+    collect_fpn_proposals density_prior_box detection_output distribute_fpn_proposals
+    generate_mask_labels generate_proposal_labels generate_proposals iou_similarity
+    locality_aware_nms matrix_nms multi_box_head multiclass_nms polygon_box_transform prior_box
+    retinanet_detection_output retinanet_target_assign roi_perspective_transform rpn_target_assign
+    sigmoid_focal_loss ssd_loss target_assign yolo_box yolov3_loss"""
+
+# For each reason, the modules that it stands for: "submodules | names". A submodule is another
+# name for its package. Parents come before their children.
+_MODULES = {
+    NO_SERVERS: {
+        "communicator": "| Communicator",
+        "device_worker": "| DeviceWorker DownpourSGD DownpourSGDOPT Hogwild Section",
+        "distribute_lookup_table": """| find_distributed_lookup_table
+            find_distributed_lookup_table_inputs find_distributed_lookup_table_outputs""",
+        "distributed": "fleet helper ps_instance | FileSystem Fleet MPIHelper PaddlePSInstance",
+        "incubate.fleet.base.fleet_base": "| DistributedOptimizer Fleet Mode",
+        "incubate.fleet.base.mode": "| Mode",
+        "incubate.fleet.parameter_server": "version | is_transpiler",
+        "incubate.fleet.parameter_server.distribute_transpiler": """distributed_strategy |
+            AsyncStrategy DistributedStrategy DistributedTranspiler GeoStrategy HalfAsyncStrategy
+            StrategyFactory SyncStrategy TrainerRuntimeConfig TranspilerOptimizer fleet""",
+        "incubate.fleet.parameter_server.pslib": """node optimizer_factory ps_pb2 | DistributedAdam
+            DownpourOptimizer DownpourServer DownpourWorker PSLib fleet fleet_embedding""",
+        "incubate.fleet.utils": """fleet_barrier_util fleet_util utils | FleetUtil
+            check_all_trainers_ready check_pruned_program_vars check_saved_vars_try_dump graphviz
+            load_program parse_program program_type_trans save_program""",
+        "contrib.utils": """lookup_table_utils | convert_dist_to_sparse_program
+            load_persistables_for_increment load_persistables_for_inference""",
+        "trainer_desc": "| DistMultiTrainer MultiTrainer PipelineTrainer TrainerDesc",
+        "trainer_factory": "| FetchHandlerMonitor TrainerFactory",
+        "transpiler.collective": "| GradAllReduce LocalSGD",
+        "transpiler.details": """checkport program_utils ufind vars_distributed | UnionFind
+            VarDistributed VarStruct VarsDistributed delete_ops find_op_by_input_arg
+            find_op_by_output_arg program_to_code wait_server_ready""",
+        "transpiler.geo_sgd_transpiler": "| GeoSgdTranspiler",
+    },
+    _NO_HDFS: {
+        "contrib.utils": "hdfs_utils | HDFSClient multi_download multi_upload",
+        "incubate.fleet.utils": "hdfs | HDFSClient",
+    },
+    _NO_MIXED_PRECISION: {
+        "contrib.mixed_precision": """decorator fp16_lists fp16_utils | AutoMixedPrecisionLists
+            OptimizerWithMixedPrecision decorate rewrite_program update_loss_scaling""",
+    },
+    _NO_COMPRESSION: {
+        "contrib.quantize": "quantize_transpiler | QuantizeTranspiler",
+        "contrib.slim": "| Compressor ConfigFactory Context Strategy",
+        "contrib.slim.core": """compressor config strategy |
+            Compressor ConfigFactory Context Strategy""",
+        "contrib.slim.distillation": """distillation_strategy distiller |
+            DistillationStrategy FSPDistiller L2Distiller SoftLabelDistiller""",
+        "contrib.slim.graph": """executor graph_wrapper |
+            GraphWrapper OpWrapper SlimGraphExecutor VarWrapper""",
+        "contrib.slim.nas": """controller_server light_nas_strategy search_agent search_space |
+            ControllerServer LightNASStrategy SearchAgent SearchSpace""",
+        "contrib.slim.prune": """auto_prune_strategy prune_strategy pruner | AutoPruneStrategy
+            PruneStrategy Pruner SensitivePruneStrategy StructurePruner UniformPruneStrategy""",
+        "contrib.slim.quantization": """mkldnn_post_training_strategy post_training_quantization
+            qat2_int8_mkldnn_pass qat_int8_mkldnn_pass quantization_pass quantization_strategy |
+            AddQuantDequantPass ConvertToInt8Pass MKLDNNPostTrainingQuantStrategy
+            OutScaleForInferencePass OutScaleForTrainingPass PostTrainingQuantization
+            Qat2Int8MkldnnPass QatInt8MkldnnPass QuantizationFreezePass QuantizationStrategy
+            QuantizationTransformPass TransformForMobilePass WeightQuantization
+            _out_scale_op_list""",
+        "contrib.slim.searcher": "controller | EvolutionaryController SAController",
+    },
+    _NO_DETECTION: {"layers.detection": f"| {_DETECTION_LAYERS} detection_map"},
+    _NO_OLD_DECODER: {
+        "contrib.decoder": """beam_search_decoder |
+            BeamSearchDecoder InitState StateCell TrainingDecoder""",
+    },
+    _NO_DRAWING: {
+        "contrib.model_stat": "| summary",
+        "contrib.op_frequence": "| op_freq_statistic",
+        "debugger": "| draw_block_graphviz pprint_block_codes pprint_program_codes",
+        "graphviz": "| Graph GraphPreviewGenerator",
+        "net_drawer": "| draw_graph",
+    },
+    _NO_INTERNALS: {
+        "default_scope_funcs": """| enter_local_scope find_var get_cur_scope leave_local_scope
+            scoped_function var""",
+        "dygraph_utils": "| _append_activation_in_dygraph _append_bias_in_dygraph",
+        "multiprocess_utils": "| CleanupFuncRegistrar",
+        "op": "| Operator OperatorFactory get_all_op_protos",
+    },
+}
+# Names that modules of ours lack. `from module import name` finds them, and `hasattr` does not.
+_NAMES = {
+    NO_SERVERS: {
+        "": "DistMultiTrainer MultiTrainer PipelineTrainer TrainerDesc",
+        "contrib": """convert_dist_to_sparse_program load_persistables_for_increment
+            load_persistables_for_inference""",
+    },
+    _NO_HDFS: {"contrib": "HDFSClient multi_download multi_upload"},
+    _NO_MIXED_PRECISION: {"contrib": "AutoMixedPrecisionLists decorate"},
+    _NO_COMPRESSION: {
+        "contrib": "Compressor QuantizeTranspiler",
+        "framework": "IrGraph IrNode IrOpNode IrVarNode",
+    },
+    _NO_DETECTION: {"layers": _DETECTION_LAYERS},
+    _NO_OLD_DECODER: {"contrib": "BeamSearchDecoder InitState StateCell TrainingDecoder"},
+    _NO_DRAWING: {"contrib": "op_freq_statistic summary"},
+}
+
+
+class MissingAttribute(NotImplementedError, AttributeError):
+    """An attribute of a placeholder. `hasattr` is false for it."""
+
+
+class Placeholder(type):
+    """Stands for a class, a function or an object. It may be subclassed, but not used."""
+
+    _message: str
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(cls._message)
+
+    __iter__ = __contains__ = __getitem__ = __call__
+
+    def __getattr__(cls, name: str) -> NoReturn:
+        raise MissingAttribute(cls._message)
+
+
+def placeholder(module: str, name: str, reason: str) -> Placeholder:
+    """What stands for a name of one of Fluid's modules."""
+    message = f"{module.removeprefix('refluid.')}.{name} cannot be used: {reason}"
+    return Placeholder(name, (), {"_message": message, "__module__": module, "__doc__": message})
+
+
+def install(root: str) -> None:
+    """Make the modules and names of the tables importable from the package `root`."""
+    for reason, modules in _MODULES.items():
+        for path, contents in modules.items():
+            submodules, names = contents.split("|")
+            module = _package(f"{root}.{path}")
+            vars(module).update({n: placeholder(module.__name__, n, reason) for n in names.split()})
+            also_import_as(module, module, submodules)
+    for reason, modules in _NAMES.items():
+        for path, names in modules.items():
+            owner = f"{root}.{path}".rstrip(".")
+            for name in names.split():
+                # Where an attribute is missing, `from owner import name` looks in `sys.modules`.
+                sys.modules[f"{owner}.{name}"] = placeholder(owner, name, reason)  # type: ignore[assignment]
+
+
+def _package(name: str) -> ModuleType:
+    if name not in sys.modules:
+        parent, _, child = name.rpartition(".")
+        package = sys.modules[name] = ModuleType(name, "Placeholders for what refluid lacks.")
+        package.__spec__, package.__path__ = ModuleSpec(name, None, is_package=True), []
+        setattr(import_module(parent), child, package)
+    return sys.modules[name]
