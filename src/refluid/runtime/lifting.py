@@ -25,11 +25,15 @@ def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None
     arrays = zip(body.scanned, inputs["Scanned"])
     whole = {step: wholes[array] for step, array in arrays if array in wholes}
     nodes, body.graph.nodes = body.graph.nodes, []
+    invariant, once = set(outer), Body(type(body.graph)())
     for node in nodes:
         x, y = (next(iter(node.inputs.get(slot, ())), None) for slot in "XY")
-        if all(symbol in outer for symbol in node.reads) and _is_safe_early(node):
-            given = {slot: [outer[s] for s in symbols] for slot, symbols in node.inputs.items()}
-            current_tracer().trace(node.op, given, node.outputs, None)
+        if invariant.issuperset(node.reads) and _is_pure(node):
+            invariant.update(node.writes)
+            if node.reads:
+                once.graph.nodes.append(node)
+                continue
+            current_tracer().trace(node.op, {}, node.outputs, None)  # a constant cannot fail
             outer.update(zip(node.writes, node.writes))
             body.captured += node.writes
             inputs["Captured"] += node.writes
@@ -41,13 +45,38 @@ def lift_before(body: Body, inputs: Slots, wholes: dict[Symbol, Symbol]) -> None
             inputs["Scanned"].append(apply("split_steps", X=products))
         else:
             body.graph.nodes.append(node)
+    if once.graph.nodes:
+        _run_once_if_entered(once, body, inputs, outer)
 
 
-def _is_safe_early(node: Node) -> bool:
-    """The loop may not run at all, and its condition may be what guards an index."""
+def _run_once_if_entered(
+    once: Body, body: Body, inputs: Slots, outer: dict[Symbol, Symbol]
+) -> None:
+    """Hoisted work goes in a branch: the loop's condition may be what guards a division."""
+    if body.condition:
+        condition = inputs["Carried"][body.carried.index(body.condition)]
+        entered = apply("branch_steps", X=[condition], is_scalar_condition=True)
+    else:
+        (steps,) = inputs["Steps"]
+        entered = apply("elementwise_min", X=steps, Y=apply("fill_any_like", X=steps, value=1))
+    values = [symbol for node in once.graph.nodes for symbol in node.writes]
+    once.captured = once.graph.parameters
+    once.carried, finals = ([Symbol(s.name, s.var) for s in values] for _ in range(2))
+    once.set_results(values, [], [])
+    given = {
+        "Carried": [apply("or_zeros")] * len(values),
+        "Scanned": [],
+        "Captured": [outer[symbol] for symbol in once.captured],
+        "Steps": [entered],
+    }
+    current_tracer().trace(loop({"is_branch": True}).but(body=once), given, {"Final": finals}, None)
+    body.captured += values
+    inputs["Captured"] += finals
+
+
+def _is_pure(node: Node) -> bool:
     op = node.op
-    indexed = any(not op.inputs[slot].differentiable for slot in node.inputs if node.inputs[slot])
-    return not (op.effects or op.random or op.updates or isinstance(op, loop) or indexed)
+    return not (op.effects or op.random or op.updates or isinstance(op, loop))
 
 
 def _is_plain(matmul: Any) -> bool:

@@ -20,6 +20,7 @@ from refluid.runtime.lifting import lift_sums
 from refluid.runtime.loop import loop
 from refluid.runtime.lowering import lower
 from refluid.runtime.passes.training import fuse_training
+from refluid.runtime.profiling import observers, refuse_non_finite
 from refluid.runtime.pruning import drop_dead, skip_copies
 from refluid.runtime.recomputing import recompute
 from refluid.runtime.replay import Replay
@@ -78,11 +79,9 @@ class Plan:
         if not all(given):
             given = [tensor or unwritten() for tensor, unwritten in zip(given, self._unwritten)]
         given += map(feeds.__getitem__, self.fed)
-        try:
-            frame = self._routine.call(context, given, (*map(_shape_of, feeds.values()),))
-        except BaseException:  # a run that is cut short may have updated some tensors in place
-            scope.note_updates([name for name, *_ in self._stored])
-            raise
+        # Before the data moves, as Ctrl-C may come at any point; and again after it has.
+        scope.note_updates(name for name, *_ in self._stored)
+        frame = self._routine.call(context, given, (*map(_shape_of, feeds.values()),))
 
         inputs, updated = frame[self._inputs], []
         taken = {*map(id, inputs), *map(id, map(getattr, inputs, repeat("base"), repeat(None)))}
@@ -187,7 +186,8 @@ def plan_for(
     revision, plans = _PLANS.get(program) or (-1, {})
     if revision != program.revision:
         _, plans = _PLANS[program] = program.revision, {}
-    key = feeds, fetches, optimizing(), kind
+    # A fused operator would hide the values inside it from FLAGS_check_nan_inf.
+    key = feeds, fetches, optimizing() and refuse_non_finite not in observers, kind
     if key not in plans:
         with collector_paused():
             plans[key] = kind(program, *key[:3])

@@ -50,7 +50,8 @@ def rewrite(pattern: Pattern) -> Callable[[Replacer], Replacer]:
 
 def stored_shape(symbol: Symbol | None) -> tuple[int, ...]:
     """The shape of a parameter. Other declared shapes may be wrong, so they give `()`."""
-    return symbol.var.shape if symbol and symbol.var and symbol.var.persistable else ()
+    var = symbol.var if symbol else None
+    return var.shape if var and var.persistable and -1 not in var.shape else ()
 
 
 class Rewriter:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +61,10 @@ class Routine:
                 for step in self._steps[start:]:
                     step(frame)
         except Exception as error:
-            self._raise(error, step.__self__, frame)  # type: ignore[attr-defined]
+            node = self._nodes[step.__self__]  # type: ignore[attr-defined]
+            if not is_to_be_explained(error, node.op):
+                raise
+            raise self._explained(error, node, frame) from None
 
     @np.errstate(all="ignore")
     def call(self, context: Context, given: Iterable[Sequence[Any]], key: Hashable) -> Frame:
@@ -95,7 +98,9 @@ class Routine:
                 for place in frees:
                     frame[place] = None
         except Exception as error:
-            self._raise(error, step, frame)
+            if not is_to_be_explained(error, step.op):
+                raise
+            raise self._explained(error, self._nodes[step], frame) from None
         if len(replay.calls) < len(self._steps):
             self.run(frame, len(replay.calls))
         return frame
@@ -105,12 +110,6 @@ class Routine:
         known, replay = self._replays.get(key, _NO_REPLAY)
         is_whole = replay and known == specs and len(replay.calls) == len(self._steps)
         return replay if is_whole and replay and replay.plain.issuperset(self.results) else None
-
-    def _raise(self, error: Exception, step: Step, frame: Frame) -> NoReturn:
-        node = self._nodes[step]
-        if not is_to_be_explained(error, node.op):
-            raise error
-        raise self._explained(error, node, frame) from None
 
     def _explained(self, error: Exception, node: Node, frame: Frame) -> EnforceNotMet:
         inputs = [
