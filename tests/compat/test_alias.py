@@ -55,9 +55,9 @@ assert paddle.fluid.__spec__.name == "refluid.fluid"
 assert paddle.batch is refluid.batch is paddle.fluid.io.batch
 assert paddle.reader is refluid.reader and paddle.compat is refluid.compat
 assert paddle.reader.decorator.shuffle is paddle.reader.shuffle
-assert not hasattr(paddle, "nn") and not hasattr(paddle, "dataset")
+assert not hasattr(paddle, "nn") and "refluid.compat.dataset" not in sys.modules
 print(paddle.__version__, full_version)
-for statement in ["import paddle.nn", "from paddle import dataset", "paddle.dataset"]:
+for statement in ["import paddle.nn", "from paddle import optimizer", "paddle.optimizer"]:
     try:
         exec(statement)
     except (ImportError, AttributeError) as error:
@@ -65,7 +65,29 @@ for statement in ["import paddle.nn", "from paddle import dataset", "paddle.data
 """
     versions, *errors = python("-c", program).splitlines()
     assert versions == "1.8.5 1.8.5" and "keep_paddle" in errors[0]
-    assert errors[1:] == ["refluid does not have paddle.dataset yet"] * 2
+    assert [error.partition(":")[0] for error in errors[1:]] == [
+        "refluid does not have paddle.optimizer"
+    ] * 2
+
+
+def test_the_data_sets_load_on_first_use(python):
+    program = """
+import paddle
+mnist = paddle.dataset.mnist
+import paddle.dataset.mnist as imported, refluid.compat.dataset.mnist as ours
+print(mnist is imported is ours)
+"""
+    assert python("-m", "refluid", "run", "-c", program) == "True"
+
+
+def test_the_mode_switches_of_paddle_2(python):
+    program = """
+import paddle
+for switch in [paddle.enable_static, *[paddle.disable_static] * 2, paddle.enable_static]:
+    switch()
+    print(paddle.fluid.in_dygraph_mode(), end=" ")
+"""
+    assert python("-m", "refluid", "run", "-c", program) == "False True True False"
 
 
 @pytest.mark.parametrize("before", ["", "import paddle"])
@@ -122,6 +144,10 @@ def test_activation_lasts_until_deactivation(python, tmp_path):
     probe = "import sys, importlib.util as u; print('numpy' in sys.modules, u.find_spec('paddle'))"
     python("-m", "refluid", "activate", **inside)
     assert python("-c", probe, **inside).startswith("False ModuleSpec(name='paddle'")
+    python("-m", "refluid", "activate", "--legacy", "--cpu", **inside)
+    assert python("-c", probe, **inside).startswith("False ModuleSpec(name='paddle'")
+    options = "import numpy, paddle; print(numpy.int, paddle.fluid.core.get_cuda_device_count())"
+    assert python("-c", options, **inside) == "<class 'int'> 1"
     (packages / "borrowed.pth").unlink()  # as if refluid were uninstalled
     assert python("-c", probe, **inside) == "False None"
     (packages / "borrowed.pth").write_text(borrowed)

@@ -18,7 +18,7 @@ from typing import Any
 from refluid.cli.summary import printable
 from refluid.cli.uses import starred_modules, uses
 from refluid.compat.alias import install_here
-from refluid.compat.legacy import removed_names
+from refluid.compat.legacy import restores
 
 _ROOTS = ("paddle", "refluid")
 _MISSING = object()
@@ -65,9 +65,9 @@ def check(paths: list[Path]) -> Report:
 
 def _check_tree(tree: ast.AST, file: Path, report: Report) -> None:
     starred = {name: _exported(name) for name in starred_modules(tree) if _is_ours(name)}
-    found, removed = set(), removed_names()
+    found = set()
     for line, name in sorted(uses(tree, starred)):
-        if name in removed:
+        if restores(name):
             report.needs_legacy = True
             report.lines.append(f"{file}:{line}: {name} needs --legacy")
         elif _is_ours(name) and (lacking := _lacking(name)):

@@ -30,6 +30,15 @@ KeepPaddle = Annotated[
         "--keep-paddle", help="Leave an installed Paddle in place; add only paddle.fluid."
     ),
 ]
+Legacy = Annotated[
+    bool,
+    typer.Option(
+        "--legacy", help="Put back what Python, NumPy and other libraries have removed since 2020."
+    ),
+]
+Cpu = Annotated[
+    bool, typer.Option("--cpu", help="Run a script that is set for a GPU: it sees one, the CPU.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,11 +91,8 @@ def run(
         typer.Argument(metavar="SCRIPT | -m MODULE | -c CODE [ARGS]...", show_default=False),
     ],
     keep_paddle: KeepPaddle = False,
-    legacy: Annotated[
-        bool,
-        typer.Option("--legacy", help="Put back np.int, collections.Iterable and the like."),
-    ] = False,
-    cpu: Annotated[bool, typer.Option("--cpu", help="Make CUDAPlace mean the CPU.")] = False,
+    legacy: Legacy = False,
+    cpu: Cpu = False,
 ) -> None:
     """Run a program as python would, with `import paddle.fluid` finding refluid."""
     run_program(program, keep_paddle, legacy, cpu)
@@ -95,11 +101,11 @@ def run(
 app.command(epilog=export.EXAMPLE)(export.export)
 
 
-@app.command(epilog="Example: refluid activate && python train.py")
-def activate(keep_paddle: KeepPaddle = False) -> None:
+@app.command(epilog="Example: refluid activate --legacy && python train.py")
+def activate(keep_paddle: KeepPaddle = False, legacy: Legacy = False, cpu: Cpu = False) -> None:
     """Make `import paddle.fluid` find refluid in every program of this virtual environment."""
     with _reporting_os_errors():
-        path = activation.activate(keep_paddle)
+        path = activation.activate(keep_paddle, legacy, cpu)
     name = "paddle.fluid" if keep_paddle else "paddle"
     print(f"`import {name}` finds refluid in this environment (through {path}).")
     print("Undo that with `refluid deactivate`.")

@@ -9,10 +9,11 @@ from importlib.machinery import SourceFileLoader
 from itertools import takewhile
 from types import ModuleType
 
-from refluid.compat.alias import install
+from refluid.compat.alias import install, is_legacy
 from refluid.kernels.ranks import abort, join
 
 _OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--")
+_OUTDATED = AttributeError, ImportError, TypeError, ValueError  # what removed features raise
 
 
 def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
@@ -29,13 +30,7 @@ def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
 
 def run(program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False) -> None:
     """Run `script ARGS`, `-m module ARGS` or `-c code ARGS` as this process's `__main__`."""
-    install(keep_paddle)
-    if cpu:
-        os.environ["REFLUID_CPU"] = "1"  # which child processes inherit
-    if legacy:
-        from refluid.compat.legacy import restore_removed_names
-
-        restore_removed_names()
+    install(keep_paddle, legacy, cpu)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:
@@ -48,9 +43,17 @@ def run(program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False) 
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_globals is globals():
             traceback = traceback.tb_next
+        _add_remedy(error)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         abort(error)
         sys.exit(1)
+
+
+def _add_remedy(error: Exception) -> None:
+    from refluid.cli.remedies import remedy
+
+    if isinstance(error, _OUTDATED) and (advice := remedy(error, is_legacy())):
+        error.add_note(advice)
 
 
 def _run_in(main: ModuleType, program: list[str]) -> None:

@@ -11,11 +11,11 @@ try:
 except ImportError:
     pass
 else:
-    install_here(keep_paddle={keep_paddle})
+    install_here(keep_paddle={keep_paddle}, legacy={legacy}, cpu={cpu})
 """
 
 
-def activate(keep_paddle: bool) -> Path:
+def activate(keep_paddle: bool, legacy: bool = False, cpu: bool = False) -> Path:
     """Write the start-up file, and return its path."""
     if sys.prefix == sys.base_prefix and not Path(sys.prefix, "conda-meta").is_dir():
         raise PermissionError(
@@ -23,7 +23,8 @@ def activate(keep_paddle: bool) -> Path:
             "every program that uses it. Make one with `python -m venv`, or use `refluid run`"
         )
     path = _startup_file()
-    path.write_text(f"import sys; exec({_STARTUP.format(keep_paddle=keep_paddle)!r})\n")
+    code = _STARTUP.format(keep_paddle=keep_paddle, legacy=legacy, cpu=cpu)
+    path.write_text(f"import sys; exec({code!r})\n")
     return path
 
 

@@ -10,6 +10,8 @@ import sys
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 
+from refluid.compat.import_hooks import find_after, with_callback
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, ModuleType
@@ -35,21 +37,23 @@ _MODULES = {
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
 
 
-def install(keep_paddle: bool = False) -> None:
+def install(keep_paddle: bool = False, legacy: bool = False, cpu: bool = False) -> None:
     """Make `import paddle.fluid` find refluid, in this process and in those that it starts.
 
     Call it before the first `import paddle`. The whole name `paddle` becomes refluid's, unless
     `keep_paddle` is true: then an installed Paddle stays, and gains only `paddle.fluid`.
+    `legacy` puts back what Python and its libraries have removed since Fluid's time. `cpu` shows
+    the program one GPU, which is really the CPU. A later call turns neither of them off.
     """
-    install_here(keep_paddle)
+    install_here(keep_paddle, legacy, cpu)
     inherited = os.environ.get("PYTHONPATH", "")
     if not inherited.startswith(_STARTUP_FOLDER):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, inherited]))
     os.environ["REFLUID_ALIAS"] = "paddle.fluid" if keep_paddle else "paddle"
 
 
-def install_here(keep_paddle: bool) -> None:
-    """Install the alias in this process alone."""
+def install_here(keep_paddle: bool, legacy: bool = False, cpu: bool = False) -> None:
+    """Install the alias in this process alone, with the options given or inherited."""
     if (paddle := _imported_real_paddle()) is not None:
         if not keep_paddle:
             raise RuntimeError(
@@ -60,6 +64,19 @@ def install_here(keep_paddle: bool) -> None:
     _finder.keep_paddle = keep_paddle
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
+    if legacy or is_legacy():
+        os.environ["REFLUID_LEGACY"] = "1"
+        import_module("refluid.compat.legacy").enable()
+    if cpu:
+        os.environ["REFLUID_CPU"] = "1"
+        # Scripts count their devices here, and call nvidia-smi if it is not set.
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.partition(",")[0]
+
+
+def is_legacy() -> bool:
+    """Whether this process, or one that started it, asked for `legacy`."""
+    return os.environ.get("REFLUID_LEGACY") == "1"
 
 
 def not_provided(name: str) -> str:
@@ -82,9 +99,8 @@ class _Finder:
             raise ModuleNotFoundError(not_provided(f"paddle.{name.rpartition('.')[2]}"))
         if name.partition(".")[0] != "paddle":
             return None
-        if name == "paddle" and self.keep_paddle and (real := self._find_real_paddle()):
-            real.loader = _RealPaddleLoader(real.loader)  # type: ignore[assignment]
-            return real
+        if name == "paddle" and self.keep_paddle and (real := find_after(self, name)):
+            return with_callback(real, _add_fluid_attribute)
         if _imported_real_paddle() is not None and _renamed(name, _FLUID) is None:
             return None
         from importlib.util import find_spec
@@ -95,11 +111,6 @@ class _Finder:
         spec = ModuleSpec(name, _AliasLoader(found), origin=found.origin)  # type: ignore[arg-type]
         spec.submodule_search_locations = found.submodule_search_locations
         return spec
-
-    def _find_real_paddle(self) -> ModuleSpec | None:
-        specs = (finder.find_spec("paddle", None) for finder in sys.meta_path if finder is not self)
-        # A folder that merely has the name, as an uninstalled Paddle leaves, has no origin.
-        return next((spec for spec in specs if spec and spec.origin), None)
 
 
 class _AliasLoader:
@@ -128,20 +139,6 @@ class _AliasLoader:
     def get_code(self, name: str) -> CodeType:
         """For `python -m paddle.x`."""
         return self._ours.loader.get_code(self._ours.name)
-
-
-class _RealPaddleLoader:
-    """Loads a real Paddle as its own loader would, and then gives it the attribute `fluid`."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, paddle: ModuleType) -> None:
-        self._loader.exec_module(paddle)
-        _add_fluid_attribute(paddle)
 
 
 def _add_fluid_attribute(paddle: ModuleType) -> None:

@@ -5,11 +5,23 @@ from importlib import import_module
 from refluid import batch, compat, fluid, reader
 from refluid.compat import distributed, inference, utils, version
 from refluid.compat.alias import not_provided
+from refluid.values import Place
 
 __all__ = ["batch", "compat", "distributed", "fluid", "inference", "reader", "utils", "version"]
+__all__ += ["disable_static", "enable_static"]
 __version__ = version.full_version
 __git_commit__ = version.commit
 __path__: list[str] = []  # makes this a package; the alias finds its modules
+
+
+def enable_static() -> None:
+    """Build programs, which is the default. Advice written for Paddle 2 puts this call first."""
+    fluid.disable_dygraph()
+
+
+def disable_static(place: Place | None = None) -> None:
+    """Enter imperative mode, until `enable_static` is called."""
+    fluid.enable_dygraph(place)
 
 
 def __getattr__(name: str) -> object:

@@ -21,7 +21,7 @@ def cuda_places(device_ids: Sequence[int] | int | None = None) -> list[CUDAPlace
     """These GPUs; by default those that FLAGS_selected_gpus lists, or the first."""
     if device_ids is None:
         selected = os.environ.get("FLAGS_selected_gpus") or "0"  # noqa: SIM112
-        device_ids = list(map(int, selected.split(",")))
+        device_ids = [0] if cpu_only() else list(map(int, selected.split(",")))
     ids = [device_ids] if isinstance(device_ids, int) else device_ids
     return [CUDAPlace(device_id) for device_id in ids]
 
@@ -37,9 +37,9 @@ def is_compiled_with_cuda() -> bool:
 
 
 def get_cuda_device_count() -> int:
-    """How many GPUs refluid can use: none without CuPy, or under `refluid run --cpu`."""
+    """How many GPUs refluid can use: none without CuPy. Under `refluid run --cpu` it is 1."""
     try:
-        return 0 if cpu_only() else count_gpus()
+        return 1 if cpu_only() else count_gpus()
     except EnforceNotMet:
         return 0
 
