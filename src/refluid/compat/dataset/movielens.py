@@ -137,6 +137,11 @@ def fetch() -> None:
     common.download(URL, "movielens", MD5)
 
 
+def unittest() -> None:
+    """Read both sets, and print the index of the last sample of each."""
+    print(*(sum(1 for _ in reader()) - 1 for reader in (train(), test())))
+
+
 def _load_tables() -> str:
     """Fill the module's dicts, once, and return the archive's path."""
     global MOVIE_INFO, USER_INFO, MOVIE_TITLE_DICT, CATEGORIES_DICT
