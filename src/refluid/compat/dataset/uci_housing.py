@@ -21,8 +21,9 @@ __all__ = ["test", "train"]
 
 URL = "http://paddlemodels.bj.bcebos.com/uci_housing/housing.data"
 MD5 = "d4accdce7a25600298819f8e28e8d593"
+_MODEL_ARCHIVE = "fit_a_line.fluid.tar"
 FLUID_URL_MODEL = (
-    "https://github.com/PaddlePaddle/book/raw/develop/01.fit_a_line/fluid/fit_a_line.fluid.tar"
+    f"https://github.com/PaddlePaddle/book/raw/develop/01.fit_a_line/fluid/{_MODEL_ARCHIVE}"
 )
 FLUID_MD5_MODEL = "6e6dd637ccd5993961f68bfbde46090b"
 
@@ -86,7 +87,7 @@ def feature_range(maximums: Array, minimums: Array) -> None:
 
 def fluid_model() -> str:
     """The folder, in the cache, of a linear model that was trained on this data."""
-    path = common.download(FLUID_URL_MODEL, "uci_housing", FLUID_MD5_MODEL, "fit_a_line.fluid.tar")
+    path = common.download(FLUID_URL_MODEL, "uci_housing", FLUID_MD5_MODEL, _MODEL_ARCHIVE)
     folder = path.removesuffix(".tar")
     files = tar_files(path, lambda name: True)
     # This writes only plain files, and refuses a name that leads out of the folder.

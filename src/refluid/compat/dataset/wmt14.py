@@ -18,9 +18,10 @@ from refluid.formats.folder import StrPath
 
 __all__ = ["get_dict", "test", "train"]
 
+_PAPER_URL = "http://www-lium.univ-lemans.fr/~schwenk/cslm_joint_paper/"
 URL_TRAIN = "http://paddlemodels.bj.bcebos.com/wmt/wmt14.tgz"
 URL_MODEL = "http://paddlemodels.bj.bcebos.com/wmt%2Fwmt14.tgz"
-URL_DEV_TEST = "http://www-lium.univ-lemans.fr/~schwenk/cslm_joint_paper/data/dev+test.tgz"
+URL_DEV_TEST = _PAPER_URL + "data/dev+test.tgz"
 MD5_TRAIN = "0791583d57d5beb693b9414c5b36798c"
 MD5_MODEL = "0cb4a5366189b6acba876491c8724fa3"
 MD5_DEV_TEST = "7d7897317ddd8ba0ae5c5fa7248d3ff5"
