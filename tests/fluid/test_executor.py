@@ -116,3 +116,22 @@ assert not {"numba", "google.protobuf", "typer", "rich"} & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_feed_may_lack_the_last_axes_and_a_sequence_have_any_length():
+    x, words = fluid.data("x", [None, 1]), fluid.data("words", [2, 1], "int64", 1)
+    feed = {"x": ONES[0], "words": fluid.create_lod_tensor([[1, 2, 3]], [[3]], fluid.CPUPlace())}
+    totals = fluid.Executor().run(feed=feed, fetch_list=[*map(layers.reduce_sum, (x, words))])
+    assert totals == [2, 6]
+
+
+def test_feeds_that_the_program_lacks_may_hold_anything(out):
+    feed = {"x": ONES, "path": "a.jpg", "names": np.array(["a"]), "boxes": None}
+    assert fluid.Executor().run(feed=feed, fetch_list=[out])[0].shape == (1, 1)
+
+
+def test_a_variable_of_the_scope_can_be_fetched_from_any_program(out):
+    before = weight()
+    (fetched,) = fluid.Executor().run(fluid.Program(), fetch_list=["w"])
+    fluid.Executor().run(feed={"x": ONES})
+    assert fetched.tolist() == before

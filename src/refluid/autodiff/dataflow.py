@@ -59,6 +59,12 @@ def is_structural(op_type: str) -> bool:
     return forward in REGISTRY or is_structural(forward)
 
 
+def is_gradient(desc: OpDesc) -> bool:
+    """Whether an operator turns the gradients of another's outputs into those of its inputs."""
+    is_named_so = desc.type.endswith("_grad") or desc.type in _SAVED_ALIASES
+    return is_named_so and all(GRAD in name or name == EMPTY for name in desc.output_names)
+
+
 def flatten(slots: dict[str, list[Symbol]]) -> list[Symbol]:
     return [symbol for symbols in slots.values() for symbol in symbols]
 

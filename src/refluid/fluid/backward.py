@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from refluid.autodiff.program import append_gradients
-from refluid.fluid.framework import Block, Variable, as_list
+from refluid.fluid.clip import error_clip_callback
+from refluid.fluid.framework import Block, Operator, Variable, as_list, in_dygraph_mode
 from refluid.ir import Role
 from refluid.ops import shapes_fit
 
@@ -19,10 +20,12 @@ def append_backward(
 ) -> list[tuple[Variable, Variable]]:
     """Append the backward pass of a loss, and return each trained parameter with its gradient.
 
-    Each callback is called as `callback(block=, context=)` after each new operator. With
+    Each callback is called as `callback(block=, context=)` after each new operator. A variable's
+    `error_clip` applies only if `clip.error_clip_callback` is among them. With
     `checkpoints`, the values between them are computed again in the backward pass, not kept.
     """
     _check_variables("loss", [loss])
+    assert not in_dygraph_mode(), "append_backward needs a static program; call loss.backward()"
     block = loss.block
     _bring_model_into(block)
     if parameter_list is None:
@@ -30,16 +33,30 @@ def append_backward(
             parameter.name for parameter in block.program.all_parameters() if parameter.trainable
         ]
     else:
-        names = _names("parameter_list", parameter_list)
+        names = variable_names("parameter_list", parameter_list)
     if loss.op is not None:
         loss.op._set_attr("op_role", int(Role.Forward | Role.Loss))
     start = len(block.ops)
-    found = _differentiate(block, [(loss.name, None)], None, no_grad_set)
+    clips_errors = error_clip_callback in (callbacks or ())
+    callbacks = [callback for callback in callbacks or () if callback is not error_clip_callback]
+    found = _differentiate(block, [(loss.name, None)], None, no_grad_set, clips_errors)
     if checkpoints:
-        block.ops[start]._set_attr("checkpoints", _names("checkpoints", checkpoints))
+        block.ops[start]._set_attr("checkpoints", variable_names("checkpoints", checkpoints))
     if callbacks:
         _call_back(block, start, callbacks)
-    return [(block._var_recursive(name), block.var(found[name])) for name in names if name in found]
+    pairs = [
+        (block._var_recursive(name), block.var(found[name])) for name in names if name in found
+    ]
+    _label_writers(block.ops[start:], pairs)
+    return pairs
+
+
+def _label_writers(ops: Sequence[Operator], pairs: list[tuple[Variable, Variable]]) -> None:
+    """Tell each gradient its operator, and that its parameters. Program rewriters look there."""
+    writers = {name: op for op in ops for name in op.ir.output_names}
+    for param, grad in pairs:
+        op = grad.op = writers[grad.name]
+        op._set_attr("op_role_var", [param.name, grad.name, *op.ir.attrs.get("op_role_var", ())])
 
 
 def gradients(
@@ -58,6 +75,8 @@ def gradients(
     _check_variables("inputs", inputs)
     if len(weights) != len(targets):
         raise ValueError(f"there are {len(targets)} targets but {len(weights)} target_gradients")
+    if in_dygraph_mode():
+        return _tape_gradients(targets, inputs, weights, no_grad_set)
     block = targets[0].block
     if any(variable.block.program is not block.program for variable in [*targets, *inputs]):
         raise ValueError("the targets and the inputs must all belong to one program")
@@ -72,7 +91,30 @@ def gradients(
     return [block.var(found[x.name]) if x.name in found else None for x in inputs]
 
 
-calc_gradient = gradients
+def calc_gradient(
+    targets: Variable | Sequence[Variable],
+    inputs: Variable | Sequence[Variable],
+    target_gradients: Variable | Sequence[Variable | None] | None = None,
+    no_grad_set: Iterable[Variable | str] | None = None,
+) -> Any:
+    """As `gradients`, but a single gradient comes without a list."""
+    found = gradients(targets, inputs, target_gradients, no_grad_set)
+    return found[0] if len(found) == 1 else found
+
+
+def _tape_gradients(
+    targets: list[Any], inputs: list[Any], weights: list[Any], no_grad_set: Iterable[Any] | None
+) -> list[Any]:
+    from refluid.fluid.dygraph import grad
+
+    wanted = [x for x in inputs if not x.stop_gradient]
+    options: dict[str, Any] = {
+        "create_graph": True,
+        "allow_unused": True,
+        "no_grad_vars": no_grad_set,
+    }
+    found = iter(grad(targets, wanted, weights, **options) if wanted else ())
+    return [None if x.stop_gradient else next(found) for x in inputs]
 
 
 def _differentiate(
@@ -80,11 +122,13 @@ def _differentiate(
     seeds: list[tuple[str, str | None]],
     wanted: set[str] | None,
     no_grad_set: Iterable[Variable | str] | None,
+    clips_errors: bool = False,
 ) -> dict[str, str]:
     variables = list(block.program.list_vars())
     stopped = {variable.name for variable in variables if variable.stop_gradient}
-    stopped.update(_names("no_grad_set", no_grad_set or ()))
-    clips = {v.name: (v.error_clip.min, v.error_clip.max) for v in variables if v.error_clip}
+    stopped.update(variable_names("no_grad_set", no_grad_set or ()))
+    clipped = [variable for variable in variables if variable.error_clip and clips_errors]
+    clips = {v.name: (v.error_clip.min, v.error_clip.max) for v in clipped}
     return append_gradients(block.program.ir, block.ir, seeds, wanted, stopped, clips)
 
 
@@ -132,7 +176,8 @@ def _call_back(block: Block, start: int, callbacks: Sequence[Callable[..., None]
     block._sync_with_cpp()
 
 
-def _names(argument: str, given: Iterable[Any]) -> list[str]:
+def variable_names(argument: str, given: Iterable[Any]) -> list[str]:
+    """The names that an argument gives, as Variables or strings."""
     if not isinstance(given, list | tuple | set):
         raise TypeError(f"{argument} must be a list, tuple or set, not a {type(given).__name__}")
     _check_variables(argument, [each for each in given if not isinstance(each, str)])

@@ -1,6 +1,7 @@
 """Bounding gradients: those of parameters before a step, or any variable's on the way back."""
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from refluid.fluid.framework import Parameter, Program, default_main_program, in_dygraph_mode
 from refluid.fluid.updating import Pairs, updating
 from refluid.ir import Role, VarType
+from refluid.ir.attributes import unwrapped
 from refluid.ops import add_values, apply
 
 __all__ = [
@@ -21,6 +23,11 @@ __all__ = [
 Chooser = Callable[[Any], bool]
 
 
+def _bounds(max: Any, min: Any) -> tuple[float, float]:
+    top = float(unwrapped(max))
+    return top, -top if min is None else float(unwrapped(min))
+
+
 class BaseErrorClipAttr:
     """The type of a variable's `error_clip`: it has a `min` and a `max`."""
 
@@ -29,14 +36,14 @@ class ErrorClipByValue(BaseErrorClipAttr):
     """As a variable's `error_clip`, bounds its gradient before that is passed further back."""
 
     def __init__(self, max: float, min: float | None = None) -> None:
-        self.max, self.min = float(max), float(-max if min is None else min)
+        self.max, self.min = _bounds(max, min)
 
     def __str__(self) -> str:
         return f"ByValue, min={self.min:f}, max={self.max:f}"
 
 
 def error_clip_callback(block: Any, context: Any) -> None:
-    """Accepted by `append_backward`, which applies every `error_clip` even without it."""
+    """Among the callbacks of `append_backward`, has it apply every variable's `error_clip`."""
 
 
 class GradientClipBase:
@@ -81,7 +88,7 @@ class GradientClipByValue(GradientClipBase):
     ) -> None:
         super().__init__(need_clip)
         assert min is not None or max > 0, f"max is {max}, but without min it must be positive"
-        self.max, self.min = float(max), float(-max if min is None else min)
+        self.max, self.min = _bounds(max, min)
 
     def __str__(self) -> str:
         return f"Gradient Clip By Value, min = {self.min:f}, max={self.max:f}"
@@ -95,7 +102,7 @@ class GradientClipByNorm(GradientClipBase):
 
     def __init__(self, clip_norm: float, need_clip: Chooser | None = None) -> None:
         super().__init__(need_clip)
-        self.clip_norm = float(clip_norm)
+        self.clip_norm = float(unwrapped(clip_norm))
 
     def __str__(self) -> str:
         return f"Gradient Clip By Norm, clip_norm={self.clip_norm:f}"
@@ -111,12 +118,14 @@ class GradientClipByGlobalNorm(GradientClipBase):
         self, clip_norm: float, group_name: str = "default_group", need_clip: Chooser | None = None
     ) -> None:
         super().__init__(need_clip)
-        self.clip_norm, self.group_name = float(clip_norm), group_name
+        self.clip_norm, self.group_name = float(unwrapped(clip_norm)), group_name
 
     def __str__(self) -> str:
         return f"Gradient Clip By GlobalNorm, global_norm={self.clip_norm:f}"
 
     def _clipped(self, grads: list[Any]) -> list[Any]:
+        if self.clip_norm == math.inf:  # the factor would be inf / inf
+            return grads
         dtype = grads[0].dtype
         squares = [apply("squared_l2_norm", X=_elements(grad)) for grad in grads]
         squares = [each if each.dtype == dtype else each.astype(dtype) for each in squares]

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from refluid.fluid.across_ranks import prepared
 from refluid.fluid.data_parallel import Replicas, Roles, merged, shares
-from refluid.fluid.executor import Executor, _fetched, _flattened
-from refluid.fluid.framework import Operator, Program, as_list, cpu_places
+from refluid.fluid.executor import Executor, _fetched, pruned
+from refluid.fluid.framework import Program, as_list, cpu_places
+from refluid.ir import OpDesc
 from refluid.values import Scope
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
@@ -74,11 +75,13 @@ class CompiledProgram:
         if not isinstance(program_or_graph, Program):
             raise TypeError(f"CompiledProgram takes a Program, not {program_or_graph!r:.60}")
         self._program, self._build_strategy = program_or_graph, build_strategy or BuildStrategy()
-        self._is_data_parallel = self._on_all_ranks = False
+        self._snapshot = program_or_graph.clone()
+        self._is_data_parallel = False
         self._loss_name: str | None = None
         self._places: list[Any] = []
         self._replicas: dict[Scope, Replicas] = {}  # of the scope that was last used
-        self._roles: dict[tuple[int, float | None], Roles] = {}
+        self._roles: dict[tuple[Program, int, float | None], Roles] = {}
+        self._for_ranks: dict[Program, Program] = {}
 
     def with_data_parallel(
         self,
@@ -93,7 +96,7 @@ class CompiledProgram:
         A run then takes a dict or a list with one for each place, and fetches every place's value.
         """
         assert not self._is_data_parallel, "with_data_parallel can be called only once"
-        ops = self._program.ir.blocks[0].ops
+        ops = self._snapshot.ir.blocks[0].ops
         assert loss_name or not any(op.type.endswith("_grad") for op in ops), (
             "this program computes gradients, so with_data_parallel needs loss_name=loss.name"
         )
@@ -107,7 +110,8 @@ class CompiledProgram:
         self,
         executor: Executor,
         feed: Any,
-        fetch_list: Any,
+        names: tuple[str, ...],
+        pruning: tuple[OpDesc, ...] | None,
         scope: Scope,
         return_numpy: bool,
         return_merged: bool,
@@ -115,39 +119,50 @@ class CompiledProgram:
         if not self._places:
             spread = self._is_data_parallel and executor.place.is_cpu_place()
             self._places = cpu_places() if spread else [executor.place]
-        strategy = self._build_strategy
-        if strategy.num_trainers > 1 and not self._on_all_ranks:
-            average = strategy.gradient_scale_strategy == _Scale.CoeffNumDevice
-            if strategy.sync_batch_norm and _trains_batch_norm(self._program):
-                raise NotImplementedError("refluid does not have sync_batch_norm; use one rank")
-            self._program = prepared(self._program, scope, strategy.num_trainers, average)
-            self._on_all_ranks = True
+        program, strategy = self._version_for(names, pruning is not None), self._build_strategy
+        if strategy.num_trainers > 1:
+            program = self._on_all_ranks(program, scope)
+        if pruning is not None:
+            fed = [name for each in as_list(feed) for name in each]
+            program = pruned(program, fed, names, pruning)
         if len(self._places) == 1 and strategy.gradient_scale_strategy != _Scale.Customized:
-            values = executor.run(
-                self._program, feed, fetch_list, scope=scope, return_numpy=return_numpy
-            )
+            values = executor.run(program, feed, names, scope=scope, return_numpy=return_numpy)
             return values if return_merged else [[value] for value in values]
 
-        targets = [target for target in _flattened(fetch_list) if not isinstance(target, Operator)]
-        names = tuple(getattr(target, "name", target) for target in targets)
-        feeds = shares(self._program, feed, len(self._places))
+        feeds = shares(program, feed, len(self._places))
         if scope not in self._replicas:
             self._replicas.clear()
             self._replicas[scope] = Replicas(scope, executor.place)
-        found = zip(names, self._replicas[scope].run(self._roles_for(len(feeds)), feeds, names))
+        roles = self._roles_for(program, len(feeds))
+        found = zip(names, self._replicas[scope].run(roles, feeds, names))
         if return_merged:
             return [_fetched(name, merged(name, each), return_numpy) for name, each in found]
         return [[_fetched(name, value, return_numpy) for value in each] for name, each in found]
 
-    def _roles_for(self, places: int) -> Roles:
-        program, strategy = self._program, self._build_strategy
+    def _version_for(self, fetches: tuple[str, ...], prunes: bool) -> Program:
+        """As in Fluid, operators added since compiling do not run, unless a fetch needs them."""
+        declared = self._snapshot.ir.blocks[0].vars
+        is_newer = prunes or any(name not in declared for name in fetches)
+        return self._program if is_newer else self._snapshot
+
+    def _on_all_ranks(self, program: Program, scope: Scope) -> Program:
+        strategy = self._build_strategy
+        if program not in self._for_ranks:
+            if strategy.sync_batch_norm and _trains_batch_norm(program):
+                raise NotImplementedError("refluid does not have sync_batch_norm; use one rank")
+            average = strategy.gradient_scale_strategy == _Scale.CoeffNumDevice
+            self._for_ranks[program] = prepared(program, scope, strategy.num_trainers, average)
+        return self._for_ranks[program]
+
+    def _roles_for(self, program: Program, places: int) -> Roles:
+        strategy = self._build_strategy
         seeds = {_Scale.CoeffNumDevice: 1 / places, _Scale.One: 1.0, _Scale.Customized: None}
-        key = program.ir.revision, seeds[strategy.gradient_scale_strategy]
+        key = program, program.ir.revision, seeds[strategy.gradient_scale_strategy]
         if key not in self._roles:
             if strategy.sync_batch_norm and _trains_batch_norm(program) and places > 1:
                 raise NotImplementedError("refluid does not have sync_batch_norm; use one place")
-            self._roles = {old: roles for old, roles in self._roles.items() if old[0] == key[0]}
-            self._roles[key] = Roles(program, self._loss_name, key[1])
+            self._roles = {k: roles for k, roles in self._roles.items() if k[0].ir.revision == k[1]}
+            self._roles[key] = Roles(program, self._loss_name, key[2])
         return self._roles[key]
 
 

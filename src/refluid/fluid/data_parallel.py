@@ -16,10 +16,10 @@ from refluid.ir import EnforceNotMet, EOFException, OpDesc, ProgramDesc, Role, V
 from refluid.ops import Context
 from refluid.ops.gradients import add_gradients
 from refluid.ops.readers import SOURCES, read
-from refluid.runtime.feeding import feed_value
+from refluid.runtime.feeding import feed_value, feed_values
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
-from refluid.values import Place, Scope, Tensor, TensorArray, dense
+from refluid.values import Place, Scope, Tensor, TensorArray, dense, hold
 from refluid.values.lod import concatenate_lods, select_items
 
 Feed = dict[str, Tensor]
@@ -44,7 +44,7 @@ def shares(program: Program, feed: Any, count: int) -> list[Feed]:
 def _checked(feed: Any, declared: Mapping[str, VarDesc]) -> Feed:
     if not isinstance(feed, Mapping):
         raise TypeError(f"feed is a dict, or a list with a dict for each place, not {feed!r:.60}")
-    return {name: feed_value(name, value, declared.get(name)) for name, value in feed.items()}
+    return feed_values(feed, declared)
 
 
 def _split(feed: Any, declared: Mapping[str, VarDesc], count: int) -> list[Feed]:
@@ -55,7 +55,7 @@ def _split(feed: Any, declared: Mapping[str, VarDesc], count: int) -> list[Feed]
     for name, tensor in _checked(feed, unchecked).items():
         var, pieces = declared.get(name), _pieces(tensor, count)
         for piece in pieces:
-            feed_value(name, piece.data, var)
+            feed_value(name, hold(piece), var)
         if var and var.persistable and len(pieces) == 1:
             everywhere[name] = pieces[0]
         else:

@@ -1,23 +1,26 @@
 """Running static programs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import repeat
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from refluid.fluid.dataset.running import FetchHandler, run_dataset
 from refluid.fluid.framework import Operator, Program, Variable, default_main_program
-from refluid.ir import EnforceNotMet, Role
+from refluid.fluid.framework.pruning import is_optimizing, keep_needed
+from refluid.ir import EnforceNotMet, OpDesc
 from refluid.ops import Context
-from refluid.runtime.feeding import feed_value
+from refluid.runtime.feeding import feed_values
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
 from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
 from refluid.values.results import as_result
 
 _scopes = [Scope()]
+_pruned_programs = WeakKeyDictionary[Program, tuple[int | None, dict[Any, Program]]]()
 _LISTS, _TARGETS = (list, tuple), (Variable, str, Operator)
 
 
@@ -66,27 +69,33 @@ class Executor:
     ) -> list[Any]:
         """Run a program on a dict of inputs by name, and return the values in `fetch_list`.
 
-        If the list holds what `minimize` returned, `use_prune` leaves out the other optimizers.
+        If the list holds what `minimize` returned, only what the list needs is run, and no other
+        optimizer. `use_prune` does the same for a list without one, but keeps every optimizer.
         Plans are always cached.
         """
         if self._closed:
             raise RuntimeError("this Executor has been closed; make another")
         program = default_main_program() if program is None else program
         scope = global_scope() if scope is None else scope
+        targets = _flattened(fetch_list)
+        names = tuple([getattr(t, "name", t) for t in targets if not isinstance(t, Operator)])
+        updates = _updates(targets) if len(names) < len(targets) else ()
+        pruning = updates if updates or use_prune else None
         if not isinstance(program, Program):
             if not hasattr(program, "_run"):
                 raise TypeError(f"Executor.run takes a Program, not a {type(program).__name__}")
-            return program._run(self, feed, fetch_list, scope, return_numpy, return_merged)
+            return program._run(self, feed, names, pruning, scope, return_numpy, return_merged)
 
         if type(feed) is not dict:
             feed = _as_dict(feed)
-        targets = _flattened(fetch_list)
-        names = tuple([getattr(t, "name", t) for t in targets if not isinstance(t, Operator)])
-        if use_prune:
-            program = _pruned(program, tuple(feed), targets)
+        if pruning is not None:
+            program = pruned(program, feed, names, pruning)
 
         declared = program.ir.blocks[0].vars
-        feeds = dict(zip(feed, map(feed_value, feed, feed.values(), map(declared.get, feed))))
+        feeds = feed_values(feed, declared)
+        for name in names:  # Fluid also fetches what only another program has left in the scope
+            if name not in declared and (stored := _stored(scope, name)):
+                feeds.setdefault(name, stored)
         plan = plan_for(program.ir, tuple(feeds), names, plan_kind(self.place))
         fetched = plan.run(feeds, Context(scope, self.place))
         return [*map(_fetched, names, fetched, repeat(return_numpy))]
@@ -132,15 +141,26 @@ def _flattened(fetch_list: Any) -> list[Any]:
     return targets
 
 
-def _pruned(program: Program, feeds: tuple[str, ...], targets: list[Any]) -> Program:
-    training = [op for op in targets if isinstance(op, Operator)]
-    if not training:  # as in Fluid, a fetch list that names no optimizer keeps them all
-        ops = program.global_block().ops
-        targets = targets + [op for op in ops if op.ir.attrs.get("op_role", 0) & Role.Optimize]
-    key = program.ir.revision, feeds, tuple(getattr(target, "name", target) for target in targets)
-    cache = vars(program).setdefault("_pruned", {})
+def _stored(scope: Scope, name: str) -> Tensor | None:
+    variable = scope.find_var(name)
+    return variable.read() if variable else None
+
+
+def _updates(targets: list[Any]) -> tuple[OpDesc, ...]:
+    return tuple(op.ir for op in targets if isinstance(op, Operator) and op._is_optimize_op())
+
+
+def pruned(
+    program: Program, feeds: Iterable[str], fetches: tuple[str, ...], updates: tuple[OpDesc, ...]
+) -> Program:
+    """The part of a program that the fetches and the updates need. No updates means all."""
+    revision, cache = _pruned_programs.get(program, (None, {}))
+    if revision != program.ir.revision:
+        revision, cache = _pruned_programs[program] = program.ir.revision, {}
+    key = (fed := frozenset(feeds)), fetches, updates
     if key not in cache:
-        cache[key] = program._prune_with_input(feeds, targets)
+        ops = updates or [op for b in program.ir.blocks for op in b.ops if is_optimizing(op)]
+        cache[key] = program._edited(lambda desc: keep_needed(desc, fed, fetches, ops))
     return cache[key]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from refluid.ir import to_dtype
+from refluid.ir.attributes import unwrapped
 from refluid.ops.tensor.fill import assign_value
 
 
@@ -28,6 +29,7 @@ class Initializer:
 
 
 def _fill(var: Any, block: Any, op_type: str, **attrs: Any) -> Any:
+    attrs = {name: unwrapped(value) for name, value in attrs.items()}
     if attrs.get("seed") == 0:
         attrs["seed"] = block.program.random_seed
     attrs |= {"shape": list(var.shape), "dtype": var.dtype}
@@ -41,7 +43,7 @@ class ConstantInitializer(Initializer):
         self._value = value
 
     def __call__(self, var: Any, block: Any) -> Any:
-        return _fill(var, block, "fill_constant", value=float(self._value))
+        return _fill(var, block, "fill_constant", value=float(unwrapped(self._value)))
 
 
 class UniformInitializer(Initializer):
@@ -84,6 +86,7 @@ class TruncatedNormalInitializer(NormalInitializer):
 
 
 def _with_variance(variance: float, uniform: bool, seed: int) -> Initializer:
+    variance = unwrapped(variance)
     if uniform:
         return UniformInitializer(-math.sqrt(3 * variance), math.sqrt(3 * variance), seed)
     return NormalInitializer(0.0, math.sqrt(variance), seed)

@@ -101,5 +101,6 @@ class WeightNormParamAttr(ParamAttr):
             g, v = declare(helper.startup_program, self.initializer)
             norm(v, out=g)  # so that the weight starts out as the initializer made it
         g, v = declare(helper.main_program, None)
-        self.params_with_weight_norm.append(v * (g / norm(v)))
+        gain = apply("elementwise_div", X=g, Y=norm(v))
+        self.params_with_weight_norm.append(apply("elementwise_mul", X=v, Y=gain))
         return self.params_with_weight_norm[-1]

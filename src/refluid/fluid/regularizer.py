@@ -5,6 +5,7 @@ from typing import Any
 from refluid.fluid.framework import in_dygraph_mode
 from refluid.fluid.updating import Pairs, updating
 from refluid.ir import VarType
+from refluid.ir.attributes import unwrapped
 from refluid.ops import apply
 
 __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
@@ -21,7 +22,7 @@ class L2DecayRegularizer(WeightDecayRegularizer):
     """Add the coefficient times the parameter."""
 
     def __init__(self, regularization_coeff: float = 0.0) -> None:
-        self._regularization_coeff = float(regularization_coeff)
+        self._regularization_coeff = float(unwrapped(regularization_coeff))
 
     def __call__(self, param: Any, grad: Any, block: Any) -> Any:
         return apply("scale", "decay", X=param, scale=self._regularization_coeff)
@@ -34,7 +35,7 @@ class L1DecayRegularizer(WeightDecayRegularizer):
     """Add the coefficient times the parameter's sign."""
 
     def __init__(self, regularization_coeff: float = 0.0) -> None:
-        self._regularization_coeff = float(regularization_coeff)
+        self._regularization_coeff = float(unwrapped(regularization_coeff))
 
     def __call__(self, param: Any, grad: Any, block: Any) -> Any:
         sign = apply("sign", "decay", X=param)

@@ -33,5 +33,5 @@ def state_variable(
     variable = helper.create_global_variable(
         True, name=name, dtype=dtype, shape=shape, stop_gradient=True, **options
     )
-    helper.set_variable_initializer(variable, Constant(float(value)))
+    helper.set_variable_initializer(variable, Constant(value))
     return variable

@@ -3,6 +3,10 @@
 Any other attribute is a plain bool, int, float or str, or a list of ints.
 """
 
+from typing import Any
+
+import numpy as np
+
 
 class Long(int):
     """Stored in 64 bits."""
@@ -30,3 +34,9 @@ class Strings(list[str]):
 
 class Bools(list[bool]):
     """Stored as booleans, even when empty."""
+
+
+def unwrapped(value: Any) -> Any:
+    """The Python number in an array of one element, such as a fetch. Anything else stays."""
+    is_one_number = isinstance(value, np.ndarray | np.generic) and value.size == 1
+    return value.item() if is_one_number else value

@@ -1,5 +1,6 @@
 """Checking what users feed, and giving it to the engine without a copy where possible."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +9,20 @@ import numpy as np
 from refluid.ir import EnforceNotMet, VarDesc, VarType, to_dtype
 from refluid.ops import shapes_fit
 from refluid.values import LoDTensor, LoDTensorArray, SelectedRows, Spec, Tensor, dense
+
+
+def feed_values(feed: Mapping[str, Any], declared: Mapping[str, VarDesc]) -> dict[str, Tensor]:
+    """A feed as Tensors. What is no tensor and has no variable, such as file names, is left out."""
+    return {
+        name: feed_value(name, value, var)
+        for name, value in feed.items()
+        if (var := declared.get(name)) or not isinstance(name, str) or _is_tensor(value)
+    }
+
+
+def _is_tensor(value: Any) -> bool:
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return is_numeric or isinstance(value, LoDTensor)
 
 
 def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
@@ -30,7 +45,9 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
                 f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        if not _as_declared(spec.shape, spec.dtype, var.shape, var.dtype):
+        # Like Fluid, allow a feed that lacks the last axes, and any number of rows in sequences.
+        first = 1 if spec.lod else 0
+        if not shapes_fit(spec.shape[first:], var.shape[first : spec.ndim]):
             raise ValueError(
                 f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
                 f"{list(var.shape)}; reshape it, or declare -1 where a size varies"

@@ -172,3 +172,27 @@ def test_bilinear_initializer():
     w = layers.create_parameter([1, 1, 4, 4], "float32", attr=fluid.initializer.Bilinear())
     (value,) = fluid.Executor().run(fluid.default_startup_program(), fetch_list=[w])
     assert value[0, 0].tolist() == np.outer(*[[0.25, 0.75, 0.75, 0.25]] * 2).tolist()
+
+
+def test_a_description_can_be_edited_and_stamped():
+    layers.scale(fluid.data("x", [1]), 2.0, name="twice")
+    fluid.data("spare", [1])
+    program = fluid.default_main_program()
+    program.desc.block(0)._rename_var(b"x", b"y")
+    program.desc.block(0)._remove_var(b"spare")
+    program.desc._set_version()
+    copy = fluid.Program.parse_from_string(program.desc.serialize_to_string())
+    assert (sorted(copy.global_block().vars), copy.desc._version()) == (
+        ["twice.tmp_0", "y"],
+        1008005,
+    )
+    assert fluid.Executor().run(copy, {"y": [3]}, ["twice.tmp_0"]) == [6]
+
+
+def test_the_base_of_layer_helpers_makes_parameters_under_its_name():
+    helper = fluid.layer_helper_base.LayerHelperBase("mine", "custom")
+    weight = helper.create_parameter(None, [2], "float32", stop_gradient=True)
+    assert (weight.name, weight.stop_gradient, helper.layer_type) == ("mine.w_0", False, "custom")
+    parsed = fluid.Program.parse_from_string(helper.main_program.desc.serialize_to_string())
+    parsed._copy_param_info_from(helper.main_program)
+    assert [each.name for each in parsed.all_parameters()] == ["mine.w_0"]

@@ -1,5 +1,7 @@
 """Programs and their parts, and the state in which they are built."""
 
+from typing import Any
+
 from refluid.fluid.framework import state
 from refluid.fluid.framework.block import Block
 from refluid.fluid.framework.op_protos import OpProtoHolder
@@ -10,6 +12,8 @@ from refluid.fluid.framework.state import (
     default_main_program,
     default_startup_program,
     device_guard,
+    dygraph_not_support,
+    dygraph_only,
     in_dygraph_mode,
     name_scope,
     program_guard,
@@ -27,6 +31,7 @@ from refluid.fluid.places import (
     is_compiled_with_cuda,
 )
 from refluid.ir import dtype_code as convert_np_dtype_to_dtype_
+from refluid.ir import to_dtype
 from refluid.ops import GRAD as GRAD_VAR_SUFFIX
 from refluid.ops.tracing import set_process_tracer
 
@@ -37,6 +42,15 @@ set_process_tracer(BlockTracer())
 def grad_var_name(var_name: str) -> str:
     """The name of a variable's gradient."""
     return var_name + GRAD_VAR_SUFFIX
+
+
+def dtype_is_floating(dtype: Any) -> bool:
+    """Whether a dtype, in any spelling, is one of floats."""
+    return to_dtype(dtype).kind == "f"
+
+
+def _varbase_creator(type: Any = None, name: str | None = None, **declared: Any) -> VarBase:
+    return VarBase(name=name, **declared)
 
 
 def _get_var(name: str, program: Program | None = None) -> Variable:

@@ -5,48 +5,65 @@ from typing import Any
 import numpy as np
 
 from refluid.fluid.framework.indexing import Indexing
-from refluid.ir import to_dtype
+from refluid.fluid.framework.state import in_program_of
+from refluid.ir import EnforceNotMet, to_dtype
+from refluid.ir.attributes import unwrapped
 from refluid.ops import Value, apply
+from refluid.ops.math.broadcasting import broadcast_shape
 from refluid.ops.tracing import Operand
 
 UNNAMED = ""  # as a `name`, gives `tmp_0`, `tmp_1` and so on
+_ORDERINGS = ("less_than", "less_equal", "greater_than", "greater_equal")
 
 
 class Arithmetic(Indexing, Value):
-    """A number or a variable of another dtype takes the dtype of the variable on the left."""
+    """A number or a variable of another dtype takes the dtype of the variable on the left.
+
+    The new operator joins that variable's program, whichever is the default one.
+    """
 
     lod_level: Any
 
     def astype(self, dtype: Any) -> Any:
         """This variable cast to another dtype."""
-        return apply("cast", UNNAMED, X=self, in_dtype=self.dtype, out_dtype=dtype)
+        with in_program_of(self):
+            return apply("cast", UNNAMED, X=self, in_dtype=self.dtype, out_dtype=dtype)
 
     def _scales_by(self, other: Any) -> bool:
-        if isinstance(other, Operand):
-            return False
         if not isinstance(other, int | float | np.number):
-            raise TypeError(
-                f"cannot combine a Variable with a {type(other).__name__}; "
-                "make that a Variable too, with layers.assign or dygraph.to_variable"
-            )
+            return False
         if to_dtype(self.dtype).kind == "f":
             return True
-        if other != int(other):
-            raise AssertionError(f"{other} is not an integer; cast the variable to a float first")
-        return abs(int(other)) <= 2**24  # `scale` keeps its numbers as float32
+        # `scale` keeps its numbers as float32.
+        return float(other).is_integer() and abs(int(other)) <= 2**24
 
     def _scale(self, scale: float, bias: float = 0.0) -> Any:
-        return apply("scale", UNNAMED, X=self, scale=scale, bias=bias)
+        with in_program_of(self):
+            return apply("scale", UNNAMED, X=self, scale=scale, bias=bias)
 
     def _binary(self, op_type: str, x: Any, y: Any) -> Any:
-        if x is self:
-            return apply(op_type, UNNAMED, X=x, Y=self._like_me(y, [1]))
-        return apply(op_type, UNNAMED, X=self._like_me(x, self.shape), Y=y)
+        with in_program_of(self):
+            if x is not self:
+                x = self._like_me(x, self.shape)
+            elif op_type in _ORDERINGS and self._cannot_hold(y):
+                x = self.astype("float64")
+                y = x._like_me(y, [1])
+            else:
+                y = self._like_me(y, [1])
+            return apply(op_type, UNNAMED, X=x, Y=y, axis=_axis(x, y))
+
+    def _cannot_hold(self, other: Any) -> bool:
+        """Whether this variable holds integers, and the other operand is a fraction."""
+        if isinstance(other, Operand) or to_dtype(self.dtype).kind == "f":
+            return False
+        return not float(_number(other)).is_integer()
 
     def _like_me(self, other: Any, shape: Any) -> Any:
         if isinstance(other, Arithmetic):
             return other if other.dtype == self.dtype else other.astype(self.dtype)
-        self._scales_by(other)
+        if self._cannot_hold(other):
+            raise AssertionError(f"{other} is not an integer; cast the variable to a float first")
+        other = _number(other)
         if -1 in shape or (shape is self.shape and self.lod_level):
             return apply("fill_any_like", UNNAMED, X=self, value=other)
         exact = str(float(other) if to_dtype(self.dtype).kind == "f" else int(other))
@@ -74,8 +91,30 @@ class Arithmetic(Indexing, Value):
         return self._compared("not_equal", other)
 
     def _compared(self, op_type: str, other: Any) -> Any:
-        if not isinstance(other, Operand | int | float | np.number):
+        if not isinstance(other, Operand | int | float | np.number | np.bool_ | np.ndarray):
             return NotImplemented
         return self._binary(op_type, self, other)
 
     __hash__ = object.__hash__
+
+
+def _number(value: Any) -> Any:
+    """A number, also from an array of one element such as a fetched loss."""
+    value = unwrapped(value)
+    if not isinstance(value, int | float):
+        raise TypeError(
+            f"cannot combine a Variable with a {type(value).__name__}; "
+            "make that a Variable too, with layers.assign or dygraph.to_variable"
+        )
+    return value
+
+
+def _axis(x: Any, y: Any) -> int:
+    """Fluid's rule: if y's first size is unknown, the first axes line up, and else the last."""
+    if not y.shape or y.shape[0] != -1:
+        return -1
+    try:
+        broadcast_shape(x.shape, y.shape, 0)
+    except EnforceNotMet:  # Fluid refuses these shapes, though their last axes may fit
+        return -1
+    return 0

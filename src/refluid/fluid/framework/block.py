@@ -48,6 +48,9 @@ class Block:
     def forward_block_idx(self) -> int:
         return self.ir.forward_block_idx
 
+    def _set_forward_block_idx(self, idx: int) -> None:
+        self.desc._set_forward_block_idx(idx)
+
     @property
     def backward_block_idx(self) -> int:
         """The block that holds this one's gradient, which only programs saved by Fluid have."""
@@ -135,12 +138,16 @@ class Block:
         self.ir.vars[var.name] = desc
         return Variable(self, desc.kind, var.name, is_data=var.is_data)
 
+    def _copy_param_info_from(self, other: "Block") -> None:
+        """Make Parameters of the variables that are Parameters in another block."""
+        for parameter in other.all_parameters():
+            if (own := self.vars.get(parameter.name)) is not None:
+                twin = self._vars[own.name] = copy.copy(parameter)
+                twin.block, twin.ir, twin.op = self, own.ir, own.op
+
     def _rename_var(self, name: str, new_name: str) -> Variable:
         variable = self.var(name)
-        variable.desc.set_name(new_name)
-        for op in self.ops:
-            op._rename_input(name, new_name)
-            op._rename_output(name, new_name)
+        self.desc._rename_var(name, new_name)
         self._sync_with_cpp()
         return variable
 
@@ -184,7 +191,7 @@ class Block:
         """The block, as protobuf text."""
         return block_text(self.ir, (v.to_string(True, with_details) for v in self.vars.values()))
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.to_string(True)
 
 

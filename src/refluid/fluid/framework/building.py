@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.autodiff.dataflow import primal_name
 from refluid.ir import (
     BlockDesc,
     BlockRef,
@@ -20,7 +21,8 @@ from refluid.ir import (
     dtype_code,
 )
 from refluid.ops import Op
-from refluid.ops.inference import explain, infer
+from refluid.ops.declarations import infer_declared
+from refluid.ops.inference import explain
 from refluid.values import Spec
 
 _STORED = (bool, int, float, str, Long, Longs, BlockRef, BlockRefs, Floats, Strings, Bools)
@@ -55,6 +57,15 @@ def _placeholders(op: Op, specs: dict[str, list[Any]]) -> dict[str, list[int]]:
     }
 
 
+def declare_gradients(program: ProgramDesc, block: BlockDesc, desc: OpDesc) -> None:
+    """Declare each output of a gradient operator like the variable whose gradient it is."""
+    for name in desc.output_names:
+        var, like = program.find_var(block, name), program.find_var(block, primal_name(name))
+        if var and like:
+            var.shape, var.dtype, var.lod_level = like.shape, like.dtype, like.lod_level
+    program.revision += 1
+
+
 def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) -> None:
     """Run an operator's checks on its inputs' declarations, and update its outputs'."""
     names = desc.inputs | {slot: desc.outputs.get(out, []) for slot, out in op.extends.items()}
@@ -68,7 +79,9 @@ def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) 
             if None in given and not op.inputs[slot].may_be_unset:
                 missing = names[slot][given.index(None)]
                 raise EnforceNotMet(f"{slot} = {missing!r} is not a variable of this program")
-        inferred = infer(op.but(deferred=deferred, **_placeholders(op, specs)), specs)
+        inferred = infer_declared(
+            op.but(deferred=deferred, **_placeholders(op, specs)), inputs, program
+        )
     except (EnforceNotMet, IndexError, ValueError) as error:
         operands = [(s, var, Spec.declared(var)) for s in inputs for var in inputs[s] if var]
         shapeless = [spec for _, _, spec in operands if not spec.shape]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from refluid.fluid.framework.building import attribute_value, infer_outputs
-from refluid.formats.program import parse_program, serialize_part, serialize_program
+from refluid.autodiff.dataflow import is_gradient, is_structural
+from refluid.fluid.framework.building import attribute_value, declare_gradients, infer_outputs
+from refluid.formats.program import FLUID_VERSION, parse_program, serialize_part, serialize_program
 from refluid.ir import (
     BlockDesc,
     BlockRef,
@@ -208,6 +209,12 @@ class OpDescView:
         self.attr(name)
         return attr_type(self.ir.attrs[name])
 
+    def _block_attr_id(self, name: str) -> int:
+        return int(self.attr(name))
+
+    def _blocks_attr_ids(self, name: str) -> list[int]:
+        return list(map(int, self.attr(name)))
+
     def _set_attr(self, name: str, value: Any) -> None:
         self._put(self.ir.attrs, name, attribute_value(value))
 
@@ -229,11 +236,15 @@ class OpDescView:
 
     def check_attrs(self) -> None:
         """Check the attributes, and fill in the defaults."""
-        self.ir.attrs.update(lookup(self.ir.type)(self.ir.attrs).stored_attrs)
+        if not is_structural(self.ir.type):
+            self.ir.attrs.update(lookup(self.ir.type)(self.ir.attrs).stored_attrs)
 
     def infer_shape(self, block: "BlockDescView") -> None:
         """Declare the outputs' shapes, dtypes and kinds."""
-        infer_outputs(self.program, block.ir, self.ir, lookup(self.ir.type)(self.ir.attrs))
+        if is_gradient(self.ir):
+            declare_gradients(self.program, block.ir, self.ir)
+        elif not is_structural(self.ir.type):  # a sub-block's own operators declare its results
+            infer_outputs(self.program, block.ir, self.ir, lookup(self.ir.type)(self.ir.attrs))
 
     infer_var_type = infer_shape
 
@@ -259,6 +270,9 @@ class BlockDescView:
     def get_forward_block_idx(self) -> int:
         return self.ir.forward_block_idx
 
+    def _set_forward_block_idx(self, idx: int) -> None:
+        self.ir.forward_block_idx = idx
+
     def all_vars(self) -> list[VarDescView]:
         return [VarDescView(var, self.program, self.ir) for var in self.ir.vars.values()]
 
@@ -279,6 +293,18 @@ class BlockDescView:
 
     def has_var_recursive(self, name: str | bytes) -> bool:
         return self.find_var_recursive(name) is not None
+
+    def _rename_var(self, name: str | bytes, new_name: str | bytes) -> None:
+        """Rename a variable, also in this block's operators."""
+        need(self.has_var(name), f"there is no variable {_text(name)!r} in block {self.id}")
+        self.var(name).set_name(_text(new_name))
+        for op in map(self.op, range(self.op_size())):
+            op._rename_input(_text(name), _text(new_name))
+            op._rename_output(_text(name), _text(new_name))
+
+    def _remove_var(self, name: str | bytes) -> None:
+        self.ir.vars.pop(_text(name), None)
+        self.program.revision += 1
 
     def op_size(self) -> int:
         return len(self.ir.ops)
@@ -327,6 +353,12 @@ class ProgramDescView:
 
     def flush(self) -> None:
         """Does nothing: every change takes effect at once."""
+
+    def _version(self) -> int:
+        return FLUID_VERSION
+
+    def _set_version(self, version: int = FLUID_VERSION) -> None:
+        """Does nothing: every program is saved as one of Fluid 1.8.5."""
 
     def get_feed_target_names(self) -> list[str]:
         feeds = [op for op in self.ir.blocks[0].ops if op.type == "feed"]

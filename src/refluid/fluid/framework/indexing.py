@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refluid.fluid import unique_name
-from refluid.fluid.framework.state import default_main_program, in_dygraph_mode
+from refluid.fluid.framework.state import default_main_program, in_dygraph_mode, in_program_of
 from refluid.ir import EnforceNotMet, VarType
 from refluid.ops import apply
 from refluid.ops.tracing import Operand
@@ -27,6 +27,10 @@ class Indexing:
     type: Any
 
     def __getitem__(self, item: Any) -> Any:
+        with in_program_of(self):
+            return self._taken_outside_steps(item)
+
+    def _taken_outside_steps(self, item: Any) -> Any:
         program = default_main_program()
         block = program.current_block()
         if not block.slices_outside or block.has_var(self.name) or _varies(item):

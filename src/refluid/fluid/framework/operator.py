@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from refluid.autodiff.dataflow import is_structural
+from refluid.autodiff.dataflow import is_gradient, is_structural
 from refluid.fluid.framework import state
-from refluid.fluid.framework.building import attribute_value, infer_outputs
+from refluid.fluid.framework.building import attribute_value, declare_gradients, infer_outputs
 from refluid.fluid.framework.descs import OpDescView
 from refluid.fluid.framework.printing import operator_text
-from refluid.ir import Strings, calling_site
+from refluid.fluid.framework.pruning import is_optimizing
+from refluid.ir import Role, Strings, calling_site
 from refluid.ops import Op, lookup
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class Operator:
         desc.attrs |= declared
         if op:
             infer_outputs(program.ir, self.block.ir, desc, op)
+        elif is_gradient(desc):
+            declare_gradients(program.ir, self.block.ir, desc)
         for name in desc.output_names:
             if (variable := self.block._find_var_recursive(name)) is not None:
                 variable.op = self
@@ -120,8 +123,23 @@ class Operator:
             attrs["sub_block"] = self._block_attr("sub_block")
         return attrs
 
+    def _is_optimize_op(self) -> bool:
+        return is_optimizing(self.ir)
+
+    def _is_backward_op(self) -> bool:
+        return bool(self.ir.attrs.get("op_role", 0) & Role.Backward)
+
     def _block_attr_id(self, name: str) -> int:
-        return int(self.attr(name))
+        return self.desc._block_attr_id(name)
+
+    def _blocks_attr_ids(self, name: str) -> list[int]:
+        return self.desc._blocks_attr_ids(name)
+
+    def _blocks_attr(self, name: str) -> list["Block"]:
+        return list(map(self.block.program.block, self._blocks_attr_ids(name)))
+
+    def _has_kernel(self, op_type: str) -> bool:
+        return op_type not in self.OP_WITHOUT_KERNEL_SET
 
     def _block_attr(self, name: str) -> "Block":
         return self.block.program.block(self.attr(name))

@@ -11,7 +11,7 @@ from refluid.fluid.framework.block import Block
 from refluid.fluid.framework.descs import ProgramDescView
 from refluid.fluid.framework.operator import Operator, as_list
 from refluid.fluid.framework.variable import Parameter, Variable
-from refluid.formats.program import FLUID_VERSION, parse_program
+from refluid.formats.program import parse_program
 from refluid.ir import BlockDesc, ProgramDesc, Role, VarType
 
 
@@ -19,6 +19,9 @@ class Program:
     """Blocks of operators. Layers build one, and an Executor runs it."""
 
     _global_seed = 0
+    # What code written for parameter servers reads from a local program.
+    _is_distributed = _is_chief = False
+    _distributed_lookup_table = _fleet_opt = _pipeline_opt = None
 
     def __init__(self) -> None:
         self._adopt(ProgramDesc())
@@ -116,7 +119,7 @@ class Program:
         feeds, targets = set(as_list(feeded_var_names)), as_list(targets)
         if not all(isinstance(target, str | Variable | Operator) for target in targets):
             raise ValueError("the targets must be Variables, their names, or Operators")
-        ops = {target.idx for target in targets if isinstance(target, Operator)}
+        ops = [target.ir for target in targets if isinstance(target, Operator)]
         names = [getattr(t, "name", t) for t in targets if not isinstance(t, Operator)]
         for name in names:
             self.global_block().var(name)
@@ -160,11 +163,25 @@ class Program:
                         block._vars[name].op = operator
         return program
 
+    def _copy_param_info_from(self, other: "Program") -> None:
+        self.global_block()._copy_param_info_from(other.global_block())
+
     def _copy_dist_param_info_from(self, other: "Program") -> None:
         """Does nothing: only parameter servers have such information."""
 
     def _version(self) -> int:
-        return FLUID_VERSION
+        return self.desc._version()
+
+    def _get_desc(self) -> ProgramDescView:
+        return self.desc
+
+    @property
+    def _current_role(self) -> int:
+        return self._op_role
+
+    @_current_role.setter
+    def _current_role(self, role: int) -> None:
+        self._op_role = role
 
     @contextmanager
     def _role_guard(self, role: int, names: Sequence[str] = ()) -> Iterator[None]:
@@ -189,5 +206,5 @@ class Program:
         """The program, as protobuf text."""
         return "".join(block.to_string(throw_on_error, with_details) for block in self.blocks)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.to_string(True)

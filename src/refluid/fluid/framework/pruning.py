@@ -1,9 +1,10 @@
 """Cutting a program's description down: to its forward pass, or to what some targets need."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 from refluid.autodiff.dataflow import outer_names
-from refluid.ir import BlockRef, OpDesc, ProgramDesc, Role
+from refluid.ir import BlockDesc, BlockRef, OpDesc, ProgramDesc, Role
+from refluid.ops import GRAD
 
 _TRAINING = Role.Backward | Role.Optimize | Role.LRSched
 
@@ -26,19 +27,48 @@ def switch_to_test(program: ProgramDesc) -> None:
 
 
 def keep_needed(
-    program: ProgramDesc, feeds: Collection[str], names: Collection[str], ops: Collection[int]
+    program: ProgramDesc, feeds: Collection[str], names: Collection[str], ops: Collection[OpDesc]
 ) -> None:
-    """Keep what it takes to compute some variables and operators (by index) from the feeds."""
+    """Keep what it takes to compute some variables and operators from the feeds.
+
+    The operators may be those of another copy of the program. Updates that are not among them go.
+    """
+    chosen = set(map(_signature, ops))
+    for block in program.blocks:
+        block.ops = [
+            op for op in block.ops if _signature(op) in chosen or not _is_update(program, block, op)
+        ]
+
+    def is_target(op: OpDesc) -> bool:
+        body = () if op.sub_block is None else program.blocks[op.sub_block].ops
+        return _signature(op) in chosen or any(map(is_target, body))
+
     block, needed, kept = program.blocks[0], set(names), []
-    for index, op in reversed(list(enumerate(block.ops))):
+    for op in reversed(block.ops):
         reads, writes = _touched(program, op)
-        if index in ops or any(name in needed and name not in feeds for name in writes):
+        if is_target(op) or any(name in needed and name not in feeds for name in writes):
             needed.update(reads)
             kept.append(op)
     block.ops = kept[::-1]
     _drop_unreached_blocks(program)
     declared = {name for block in program.blocks for name in block.vars}
     _drop_variables(program, declared - _used_names(program) - {*feeds, *names})
+
+
+def is_optimizing(op: OpDesc) -> bool:
+    """Whether an operator belongs to an optimizer, or to its clipping or weight decay."""
+    return bool(op.attrs.get("op_role", 0) & Role.Optimize)
+
+
+def _is_update(program: ProgramDesc, block: BlockDesc, op: OpDesc) -> bool:
+    """Whether it changes parameters or an optimizer's state. Clipping and decay do not."""
+    written = (program.find_var(block, name) for name in op.output_names if GRAD not in name)
+    return is_optimizing(op) and any(var and var.persistable for var in written)
+
+
+def _signature(op: OpDesc) -> Hashable:
+    """What identifies an operator in every clone of its program, saved and loaded ones too."""
+    return op.type, frozenset(op.input_names), frozenset(op.output_names)
 
 
 def _touched(program: ProgramDesc, op: OpDesc) -> tuple[list[str], list[str]]:

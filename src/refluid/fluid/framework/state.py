@@ -4,9 +4,10 @@ As in Fluid, all of it belongs to the process, not to a thread.
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any
 
 from refluid.ops.tracing import Tracer, process_tracer
 from refluid.runtime.eager import EagerTracer
@@ -57,9 +58,32 @@ def program_guard(
         programs.update(old if startup_program else {"main": old["main"]})
 
 
+def in_program_of(variable: Any) -> AbstractContextManager[None]:
+    """Make a variable's own program the default one inside a `with` block."""
+    if in_dygraph_mode() or variable.block.program is programs["main"]:
+        return nullcontext()
+    return program_guard(variable.block.program)
+
+
 def in_dygraph_mode() -> bool:
     """Whether operators run as they are called, instead of joining a program."""
     return isinstance(process_tracer(), EagerTracer)
+
+
+def _only_in_mode(imperative: bool, function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        where = "inside" if imperative else "outside"
+        assert in_dygraph_mode() == imperative, (
+            f"{function.__name__} works only {where} fluid.dygraph.guard()"
+        )
+        return function(*args, **kwargs)
+
+    return checked
+
+
+dygraph_only = partial(_only_in_mode, True)
+dygraph_not_support = partial(_only_in_mode, False)
 
 
 def _dygraph_tracer() -> Tracer | None:
@@ -69,10 +93,10 @@ def _dygraph_tracer() -> Tracer | None:
 @contextmanager
 def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the operators made inside a `with` block. It changes no variable's name."""
-    assert prefix, "name_scope needs a prefix"
-    path, used = _scopes[-1]
-    label = f"{prefix}_{used[prefix]}" if used[prefix] else prefix
-    used[prefix] += 1
+    assert prefix or in_dygraph_mode(), "name_scope needs a prefix"
+    (path, used), stem = _scopes[-1], prefix or ""
+    label = f"{stem}_{used[stem]}" if used[stem] else stem
+    used[stem] += 1
     _scopes.append((f"{path}{label}/", Counter()))
     try:
         yield

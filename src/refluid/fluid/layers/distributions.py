@@ -27,11 +27,30 @@ def _row_sums(x: Any) -> Any:
     return apply("reduce_sum", X=x, dim=[-1], keep_dim=True)
 
 
+def _same_rank(*variables: Any) -> list[Any]:
+    """Variables with axes of size 1 added, so that their batch axes meet, or else their last.
+
+    Fluid's operators would line a batch up with the first axis, which in a sample counts the draws.
+    """
+    if not all(x.shape for x in variables) or all(x.shape[0] != -1 for x in variables):
+        return list(variables)
+    widest = max((x.shape for x in variables), key=len)
+    result = []
+    for x in variables:
+        missing = len(widest) - len(x.shape)
+        before = missing
+        if x.shape[0] == -1:
+            before = min(widest.index(-1), missing) if -1 in widest else 0
+        axes = [*range(before), *range(before + len(x.shape), len(widest))]
+        result.append(apply("unsqueeze2", X=x, axes=axes) if axes else x)
+    return result
+
+
 def _variables(*parameters: Any) -> list[Any]:
     """Variables as they are. Anything else becomes float32 variables of one common shape."""
     kinds = {isinstance(each, Variable) for each in parameters}
     if kinds == {True}:
-        return list(parameters)
+        return _same_rank(*parameters)
     if True in kinds:
         raise ValueError("if one parameter of a distribution is a Variable, all must be")
     arrays = np.broadcast_arrays(*(np.array(each, np.float32, ndmin=1) for each in parameters))
@@ -71,8 +90,11 @@ def _draw(noise: Callable[[Any], Any], shape: Sequence[int], offset: Any, scale:
     if -1 in both.shape:
         run_time = shape_of(both)
         sizes += [run_time[axis] if n < 0 else n for axis, n in enumerate(both.shape)]
-        return reshape(noise(sizes), sizes) * scale + offset
-    return noise([*sizes, *both.shape]) * scale + offset
+        drawn = reshape(noise(sizes), sizes)
+    else:
+        drawn = noise([*sizes, *both.shape])
+    scaled = apply("elementwise_mul", X=drawn, Y=cast(scale, drawn.dtype))
+    return apply("elementwise_add", X=scaled, Y=offset)
 
 
 class Uniform(Distribution):
@@ -90,8 +112,9 @@ class Uniform(Distribution):
 
     def log_prob(self, value: Variable) -> Variable:
         """The logarithm of the density at `value`: minus infinity outside the open interval."""
-        above, below = cast(value > self.low, value.dtype), cast(value < self.high, value.dtype)
-        return _log(above * below) - self.entropy()
+        value, low, high = _same_rank(value, self.low, self.high)
+        above, below = cast(value > low, value.dtype), cast(value < high, value.dtype)
+        return _log(above * below) - _log(high - low)
 
     def entropy(self) -> Variable:
         """The entropy in nats."""
@@ -117,13 +140,17 @@ class Normal(Distribution):
 
     def log_prob(self, value: Variable) -> Variable:
         """The logarithm of the density at `value`."""
-        distance = (value - self.loc) / self.scale
-        return -0.5 * distance * distance - _log(self.scale) - LOG_TWO_PI / 2
+        value, loc, scale = _same_rank(value, self.loc, self.scale)
+        distance = (value - loc) / scale
+        return -0.5 * distance * distance - _log(scale) - LOG_TWO_PI / 2
 
     def kl_divergence(self, other: "Normal") -> Variable:
         """The Kullback-Leibler divergence from another Normal."""
         self._check_peer(other)
-        ratio, distance = self.scale / other.scale, (self.loc - other.loc) / other.scale
+        loc, scale, other_loc, other_scale = _same_rank(
+            self.loc, self.scale, other.loc, other.scale
+        )
+        ratio, distance = scale / other_scale, (loc - other_loc) / other_scale
         return 0.5 * (ratio * ratio + distance * distance - 1) - _log(ratio)
 
 
@@ -140,8 +167,8 @@ class Categorical(Distribution):
     def kl_divergence(self, other: "Categorical") -> Variable:
         """The Kullback-Leibler divergence from another Categorical, with a last axis of size 1."""
         self._check_peer(other)
-        own = self._log_probabilities()
-        return _row_sums(apply("exp", X=own) * (own - other._log_probabilities()))
+        own, others = _same_rank(self._log_probabilities(), other._log_probabilities())
+        return _row_sums(apply("exp", X=own) * (own - others))
 
     def entropy(self) -> Variable:
         """The entropy in nats, with a last axis of size 1."""

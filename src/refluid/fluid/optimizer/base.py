@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from refluid.fluid import unique_name
-from refluid.fluid.backward import append_backward
-from refluid.fluid.clip import GradientClipBase, append_gradient_clip_ops
+from refluid.fluid.backward import append_backward, variable_names
+from refluid.fluid.clip import GradientClipBase, append_gradient_clip_ops, error_clip_callback
 from refluid.fluid.dygraph.learning_rate_scheduler import LearningRateDecay, _HeldRate, as_number
 from refluid.fluid.framework import (
     Program,
@@ -22,6 +22,7 @@ from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.regularizer import append_regularization_ops
 from refluid.fluid.updating import Pairs, state_variable, updating
 from refluid.ir import to_dtype
+from refluid.ir.attributes import unwrapped
 from refluid.ops import apply, apply_all, lookup
 
 
@@ -44,6 +45,8 @@ class Optimizer:
         grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
+        if isinstance(learning_rate, np.ndarray):
+            learning_rate = unwrapped(learning_rate)
         kinds = (Real, Variable, LearningRateDecay) if in_dygraph_mode() else (Real, Variable)
         if not isinstance(learning_rate, kinds):
             raise TypeError(
@@ -102,7 +105,17 @@ class Optimizer:
         )
         chosen = list(parameter_list or ()) or self._parameter_list
         with program_guard(loss.block.program, startup_program):
-            return append_backward(loss, chosen, no_grad_set, callbacks)
+            callbacks = [error_clip_callback] if callbacks is None else callbacks
+            return append_backward(
+                loss, chosen, self._get_no_grad_set(loss, no_grad_set), callbacks
+            )
+
+    def _get_no_grad_set(self, loss: Any, no_grad_set: Any = None) -> set[str]:
+        """The names in `no_grad_set`, and those of the frozen parameters."""
+        frozen = [
+            param.name for param in loss.block.program.all_parameters() if not param.trainable
+        ]
+        return {*frozen, *variable_names("no_grad_set", no_grad_set or ())}
 
     def apply_optimize(
         self, loss: Any, startup_program: Program | None, params_grads: Pairs
@@ -118,7 +131,7 @@ class Optimizer:
         return self._update(sorted(params_grads, key=lambda pair: pair[0].name))
 
     def _update(self, pairs: Pairs) -> list[Any]:
-        pairs = [(param, grad) for param, grad in pairs if param.trainable and grad is not None]
+        pairs = [(param, grad) for param, grad in pairs if param.trainable]
         pairs = (self._grad_clip or append_gradient_clip_ops)(pairs)
         return self._create_optimization_pass(append_regularization_ops(pairs, self.regularization))
 
@@ -128,6 +141,7 @@ class Optimizer:
         self.helper = LayerHelper(type(self).__name__)
         self._create_accumulators(block, [param for param, _ in parameters_and_grads])
         self._create_global_learning_rate()
+        parameters_and_grads = [pair for pair in parameters_and_grads if pair[1] is not None]
         for pair in parameters_and_grads:
             with updating("optimizer", pair):
                 self._append_optimize_op(block, pair)
@@ -153,7 +167,8 @@ class Optimizer:
         if "LearningRate" in op.inputs:
             given["LearningRate"] = self._create_param_lr(param_and_grad)
         out = {output: given[slot] for output, slot in op.updates.items()}
-        apply_all(self.type, "", out, **given, **self._attributes(param))
+        attrs = {name: unwrapped(value) for name, value in self._attributes(param).items()}
+        apply_all(self.type, "", out, **given, **attrs)
         return next(reversed(block.ops), None)
 
     def _finish_update(self, block: Any, parameters_and_grads: Pairs) -> None:
@@ -240,7 +255,7 @@ class Optimizer:
         _need_imperative("set_lr")
         if isinstance(self._learning_rate, LearningRateDecay):
             raise RuntimeError("this optimizer's rate follows a schedule, so it cannot be set")
-        self._learning_rate = float(as_number(value))
+        self._learning_rate = float(unwrapped(as_number(value)))
         self._learning_rate_map.clear()
         self._create_global_learning_rate()
 

@@ -1,4 +1,7 @@
-"""The optimizers. Each is a signature, the names of its accumulators, and one operator."""
+"""The optimizers. Each is a signature, the names of its accumulators, and one operator.
+
+Subclasses written for Fluid look an accumulator up by its `_*_acc_str`.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -20,7 +23,8 @@ class MomentumOptimizer(Optimizer):
     """Descent along a velocity that keeps `momentum` of itself at each step."""
 
     type = "momentum"
-    _state = {"Velocity": "velocity"}
+    _velocity_acc_str = "velocity"
+    _state = {"Velocity": _velocity_acc_str}
 
     def __init__(
         self,
@@ -43,7 +47,8 @@ class LarsMomentumOptimizer(Optimizer):
     """Momentum at a rate that follows each parameter's norm over its gradient's."""
 
     type = "lars_momentum"
-    _state = {"Velocity": "velocity"}
+    _velocity_acc_str = "velocity"
+    _state = {"Velocity": _velocity_acc_str}
 
     def __init__(
         self,
@@ -72,7 +77,8 @@ class AdagradOptimizer(Optimizer):
     """Each element's rate falls with the sum of its squared gradients."""
 
     type = "adagrad"
-    _state = {"Moment": "moment"}
+    _moment_acc_str = "moment"
+    _state = {"Moment": _moment_acc_str}
 
     def __init__(
         self,
@@ -98,7 +104,8 @@ class DecayedAdagradOptimizer(Optimizer):
     """Adagrad that forgets old gradients."""
 
     type = "decayed_adagrad"
-    _state = {"Moment": "moment"}
+    _moment_acc_str = "moment"
+    _state = {"Moment": _moment_acc_str}
 
     def __init__(
         self,
@@ -121,7 +128,12 @@ class AdadeltaOptimizer(Optimizer):
     """Steps as large as the recent ones were. The learning rate has no effect."""
 
     type = "adadelta"
-    _state = {"AvgSquaredGrad": "_avg_squared_grad", "AvgSquaredUpdate": "_avg_squared_update"}
+    _avg_squared_grad_acc_str = "_avg_squared_grad"
+    _avg_squared_update_acc_str = "_avg_squared_update"
+    _state = {
+        "AvgSquaredGrad": _avg_squared_grad_acc_str,
+        "AvgSquaredUpdate": _avg_squared_update_acc_str,
+    }
 
     def __init__(
         self,
@@ -144,7 +156,14 @@ class RMSPropOptimizer(Optimizer):
     """Divides by the recent gradients' root mean square, or if `centered` by their deviation."""
 
     type = "rmsprop"
-    _state = {"Moment": "momentum", "MeanSquare": "mean_square", "MeanGrad": "mean_grad"}
+    _momentum_acc_str = "momentum"
+    _mean_square_acc_str = "mean_square"
+    _mean_grad_acc_str = "mean_grad"
+    _state = {
+        "Moment": _momentum_acc_str,
+        "MeanSquare": _mean_square_acc_str,
+        "MeanGrad": _mean_grad_acc_str,
+    }
 
     def __init__(
         self,
@@ -174,7 +193,9 @@ class FtrlOptimizer(Optimizer):
     """Follow the regularized leader. As in Fluid, `l1` serves as the L2 strength too."""
 
     type = "ftrl"
-    _state = {"SquaredAccumulator": "squared", "LinearAccumulator": "linear"}
+    _squared_acc_str = "squared"
+    _linear_acc_str = "linear"
+    _state = {"SquaredAccumulator": _squared_acc_str, "LinearAccumulator": _linear_acc_str}
 
     def __init__(
         self,
@@ -229,11 +250,15 @@ class AdamOptimizer(Optimizer):
     """
 
     type = "adam"
+    _moment1_acc_str = "moment1"
+    _moment2_acc_str = "moment2"
+    _beta1_pow_acc_str = "beta1_pow_acc"
+    _beta2_pow_acc_str = "beta2_pow_acc"
     _state = {
-        "Moment1": "moment1",
-        "Moment2": "moment2",
-        "Beta1Pow": "beta1_pow_acc",
-        "Beta2Pow": "beta2_pow_acc",
+        "Moment1": _moment1_acc_str,
+        "Moment2": _moment2_acc_str,
+        "Beta1Pow": _beta1_pow_acc_str,
+        "Beta2Pow": _beta2_pow_acc_str,
     }
 
     def __init__(
@@ -305,7 +330,14 @@ class AdamaxOptimizer(Optimizer):
     """Adam with a decaying maximum in place of the root mean square."""
 
     type = "adamax"
-    _state = {"Moment": "moment", "InfNorm": "inf_norm", "Beta1Pow": "beta1_pow_acc"}
+    _moment_acc_str = "moment"
+    _inf_norm_acc_str = "inf_norm"
+    _beta1_pow_acc_str = "beta1_pow_acc"
+    _state = {
+        "Moment": _moment_acc_str,
+        "InfNorm": _inf_norm_acc_str,
+        "Beta1Pow": _beta1_pow_acc_str,
+    }
 
     def __init__(
         self,
@@ -329,6 +361,6 @@ class AdamaxOptimizer(Optimizer):
 
     def _finish_update(self, block: Any, parameters_and_grads: Pairs) -> None:
         for pair in parameters_and_grads:
-            power = self._get_accumulator("beta1_pow_acc", pair[0])
+            power = self._get_accumulator(self._beta1_pow_acc_str, pair[0])
             with updating("optimizer", pair):
                 apply("scale", "", power, X=power, scale=self._beta1)

@@ -90,7 +90,8 @@ class RecomputeOptimizer(Optimizer):
         self._optimizer._dtype = loss.dtype
         chosen = parameter_list or self._optimizer._parameter_list
         with program_guard(loss.block.program, startup_program):
-            return append_backward(loss, chosen, no_grad_set, callbacks, self._checkpoints)
+            stopped = self._get_no_grad_set(loss, no_grad_set)
+            return append_backward(loss, chosen, stopped, callbacks, self._checkpoints)
 
     def apply_optimize(
         self, loss: Any, startup_program: Program | None, params_grads: Pairs
