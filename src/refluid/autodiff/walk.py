@@ -28,11 +28,13 @@ def walk_backward(
     pull: Callable[[R, dict[Key, Gradient], set[Key]], Iterable[tuple[Key, Gradient]]],
     add: Callable[[list[Gradient]], Gradient],
     blocked: Callable[[Key], bool],
+    accumulate: Callable[[list[Gradient], Any], None] = list.append,
 ) -> dict[Key, Gradient]:
     """The gradient of each wanted value that the seeded values depend on.
 
     `pull(record, gradients of its results, sources that need one)` yields contributions to
-    those sources. Nothing passes through a `blocked` value.
+    those sources. Nothing passes through a `blocked` value. `accumulate` puts a contribution
+    with a value's earlier ones, and may add them up at once to save memory.
     """
     active = {key for key in wanted if not blocked(key)}
     path = []
@@ -52,5 +54,5 @@ def walk_backward(
         if arrived:
             found.update((key, total) for key, total in arrived.items() if key in wanted)
             for key, part in pull(record, arrived, active.intersection(record.sources)):
-                pending.setdefault(key, []).append(part)
+                accumulate(pending.setdefault(key, []), part)
     return found | {key: add(parts) for key, parts in pending.items() if key in wanted}

@@ -4,13 +4,13 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refluid.autodiff.rules import pull_back, slots_kept
 from refluid.autodiff.walk import walk_backward
-from refluid.ir import EnforceNotMet, VarDesc, calling_site
+from refluid.ir import EnforceNotMet, VarDesc, VarType, calling_site
 from refluid.ops import GRAD, Context, Op, Value, add_values
 from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
@@ -18,7 +18,7 @@ from refluid.ops.tracing import Slots, process_tracer, tracing
 from refluid.ops.tuning import optimizing
 from refluid.runtime import profiling
 from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, new_frame, tensor_at
-from refluid.values import Tensor
+from refluid.values import Array, Spec, Tensor
 
 
 class Mark:
@@ -34,12 +34,42 @@ class Mark:
 
 
 class Eager(Value):
-    """A value that has been computed."""
+    """A value that has been computed.
+
+    Most arrays never change, so values share them freely. Two kinds do change, and are shared with
+    no other value: a stored tensor's, which operators update in place, and a borrowed one.
+    """
 
     name = ""
+    frozen = False  # `stop_gradient` was asked for, so it holds even if the value is overwritten
+    borrowed: Array | None = None  # the user's own array, which the user may write to at any time
+    _last_snapshot: Callable[[], Array | None] = NoneType
 
     def __init__(self, tensor: Tensor | None = None, mark: Mark | None = None) -> None:
         self.tensor, self.mark = tensor, mark or Mark()
+
+    def write(self, tensor: Tensor | None) -> None:
+        """Take another value. One that fits a borrowed array is copied there, as in Fluid."""
+        if (own := self.borrowed) is not None:
+            data = tensor and tensor.data
+            fits = type(data) is np.ndarray and (data.shape, data.dtype) == (own.shape, own.dtype)
+            if tensor and fits and own.flags.writeable:
+                np.copyto(own, tensor.data)
+                tensor = Tensor(own, tensor.spec)
+            else:
+                self.borrowed = None
+        self.tensor = tensor and Tensor(tensor.data, tensor.spec, {} if _is_stored(self) else None)
+
+    def snapshot(self) -> Tensor | None:
+        """The tensor, safe from the user's later writes. Readers in a loop share one copy."""
+        tensor = self.tensor
+        if tensor is None or self.borrowed is None or tensor.data is not self.borrowed:
+            return tensor
+        copy = self._last_snapshot()
+        if copy is None or not np.array_equal(copy, tensor.data):
+            copy = tensor.data.copy()
+            self._last_snapshot = weakref.ref(copy)
+        return Tensor(copy, tensor.spec)
 
 
 class Call:
@@ -80,7 +110,10 @@ class Call:
             span = self.input_spans.get(slot, slice(0))
             for place, value in zip(self.places[span], values[span]):
                 in_place = any(value is target for target in out.get(output, ()))
-                if value.tensor and not (in_place and _is_stored(value)):
+                if in_place and (tensor := value.tensor) and tensor.cache is not None:
+                    # Before the data changes, so that an interrupt leaves no stale cache behind.
+                    value.tensor = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
+                elif value.tensor:
                     frame[place] = frame[place].copy()
         with np.errstate(all="ignore"):
             profiling.observe(step.run, frame) if profiling.observers else step.run(frame)
@@ -89,10 +122,11 @@ class Call:
         return [tensor_at(frame, place) for place in self.output_places]
 
     def _unshare(self, frame: Frame, values: list[Eager], out: Slots) -> None:
-        """A parameter is updated in place, so it shares its array with no other value."""
+        """Copy each output that is a view of an array that may change."""
         into_stored = any(_is_stored(target) for targets in out.values() for target in targets)
         for value in values:
-            if value.tensor and (into_stored or value.tensor.cache is not None):
+            changes = into_stored or value.borrowed is not None
+            if value.tensor and (changes or value.tensor.cache is not None):
                 for place in self.output_places:
                     data = frame[place]
                     if type(data) is np.ndarray and np.may_share_memory(data, value.tensor.data):
@@ -107,7 +141,15 @@ class Entry:
     def __init__(self, op: Op, call: Call, values: list[Eager], made: list[Tensor | None]) -> None:
         kept = call.kept
         self.op, self.call, self.time = op, call, next(self._clock)
-        self.inputs = [(_saved(v.tensor, s in kept), v.mark) for s, v in zip(call.reads, values)]
+        self.inputs = [
+            (
+                _saved(v.tensor, s in kept)
+                if v.borrowed is None or s not in kept
+                else v.snapshot(),
+                v.mark,
+            )
+            for s, v in zip(call.reads, values)
+        ]
         self.outputs = [_saved(tensor, slot in kept) for slot, tensor in zip(call.writes, made)]
         self.sources = [values[index].mark for index in call.sources]
         self.marks: list[Callable[[], Mark | None]] = [NoneType] * len(made)
@@ -118,7 +160,7 @@ class Entry:
 
     def values(self) -> tuple[Slots, Slots]:
         """The inputs and the outputs by slot, as a gradient rule takes them."""
-        inputs, outputs = [Eager(*saved) for saved in self.inputs], []
+        inputs, outputs = [_restored(*saved) for saved in self.inputs], []
         for index, tensor in enumerate(self.outputs):
             if (mark := self.marks[index]()) is None:
                 mark = Mark(self, stop_gradient=index not in self.call.results)
@@ -162,13 +204,17 @@ class EagerTracer:
             entry = Entry(op, call, values, made)
         outputs: Slots = {slot: [] for slot in call.spans}
         for index, (slot, tensor) in enumerate(zip(call.writes, made)):
-            value = _emptied(out[slot][len(outputs[slot])]) if slot in out else self.new_value()
+            if slot in out:
+                value = _emptied(out[slot][len(outputs[slot])])
+                value.write(tensor)
+                off_tape = value.frozen or _is_stored(value)
+            else:
+                value, off_tape = self.new_value(), False
+                value.tensor = (
+                    Tensor(*tensor[:2]) if tensor and tensor.cache is not None else tensor
+                )
             outputs[slot].append(value)
-            stored = _is_stored(value)
-            if stored or (tensor and tensor.cache is not None):
-                tensor = tensor and Tensor(tensor.data, tensor.spec, {} if stored else None)
-            value.tensor = tensor
-            if entry and tensor and tensor.spec.dtype.kind == "f" and not stored:
+            if entry and tensor and tensor.spec.dtype.kind == "f" and not off_tape:
                 value.mark.entry, value.mark.stop_gradient = entry, index not in call.results
                 entry.marks[index] = weakref.ref(value.mark)
         return outputs
@@ -197,6 +243,15 @@ def _is_stored(value: Eager) -> bool:
 
 def _saved(tensor: Tensor | None, with_data: bool) -> Tensor | None:
     return tensor if with_data or tensor is None else Tensor(None, tensor.spec)
+
+
+def _restored(tensor: Tensor | None, mark: Mark) -> Eager:
+    """A saved input. If it is a parameter that was updated since, its cache is out of date."""
+    if tensor and tensor.cache is not None:
+        owner = mark.owner()
+        if owner is None or owner.tensor is not tensor:
+            tensor = Tensor(tensor.data, tensor.spec, {})
+    return Eager(tensor, mark)
 
 
 def _emptied(value: Eager) -> Eager:
@@ -229,6 +284,53 @@ def tape_of(marks: Iterable[Mark]) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.time)
 
 
+class _SliceGradient(NamedTuple):
+    """A gradient of `spec` that is zero outside `box`."""
+
+    spec: Spec
+    box: tuple[slice, ...]
+    data: Array
+
+
+class _Buffer(Eager):
+    """A partial sum of gradients that nothing else reads, so it is added to in place."""
+
+    tensor: Tensor
+
+
+def _slice_gradient(entry: Entry, gradient: Eager) -> _SliceGradient | None:
+    """The gradient of a slice with constant bounds, if it is a dense one on the host."""
+    op: Any = entry.op
+    (whole, _), *bounds = entry.inputs
+    part = gradient.tensor and gradient.tensor.data
+    if bounds or not whole or not whole.spec.shape or type(part) is not np.ndarray:
+        return None
+    return _SliceGradient(whole.spec, op.box(whole.spec.ndim), part)
+
+
+def _accumulate(parts: list[Any], part: Any) -> None:
+    """Sum a value's gradients as they arrive: a loop that reads it must not keep one per step."""
+    if type(part) is _SliceGradient:
+        if not parts or type(parts[0]) is not _Buffer:
+            parts.insert(0, _Buffer(Tensor(np.zeros(part.spec.shape, part.spec.dtype), part.spec)))
+        region = parts[0].tensor.data[part.box]
+        with np.errstate(all="ignore"):
+            region += part.data.reshape(region.shape)
+        return
+    parts.append(part)
+    # Sparse rows are small, and summing them early would copy them again and again.
+    if len(parts) > _PARTS_HELD and part.tensor.spec.kind != VarType.SELECTED_ROWS:
+        parts[:] = [add_values(parts)]
+
+
+def _seed(weight: Eager) -> Eager:
+    """A seed may pass unchanged into a gradient, so it must not hold an array that changes."""
+    tensor = weight.snapshot()
+    if tensor and tensor.cache is not None:
+        tensor = Tensor(tensor.data.copy(), tensor.spec)
+    return Eager(tensor, weight.mark)
+
+
 def tape_gradients(
     seeds: Sequence[tuple[Eager, Eager]],
     wanted: Iterable[Mark] | None = None,
@@ -250,10 +352,16 @@ def tape_gradients(
     if isinstance(forward := process_tracer(), EagerTracer):
         tracer.context, tracer.call_kind = forward.context, forward.call_kind
     final = tracer.optimize and not create_graph
-    at_leaves: dict[Mark, list[Any]] = {}
 
     def pull(entry: Entry, arrived: dict[Mark, Any], needy: set[Mark]) -> Iterator[Any]:
-        op, (inputs, outputs) = entry.op, entry.values()
+        op = entry.op
+        is_slice = final and op.type in ("slice", "strided_slice")
+        if is_slice and (sliced := _slice_gradient(entry, *arrived.values())):
+            yield entry.sources[0], sliced
+            if not retain_graph:
+                entry.release()
+            return
+        inputs, outputs = entry.values()
         given = {slot: [arrived.get(v.mark) for v in outputs[slot]] for slot in op.results}
         reads = entry.call.reads
         slots = {reads[i]: None for i in entry.call.sources if entry.inputs[i][1] in needy}
@@ -263,24 +371,17 @@ def tape_gradients(
             entry.release()
         for slot, parts in pull_back(op, outputs | inputs, given, slots, final):
             for value, part in zip(inputs[slot], parts):
-                if part is None or value.mark not in needy:
-                    continue
-                if value.mark.entry:
+                if part is not None and value.mark in needy:
                     yield value.mark, part
-                    continue
-                # A weight that every step of a loop uses must not keep a gradient for each.
-                held = at_leaves.setdefault(value.mark, [])
-                held[:] = [add_values([*held, part])] if len(held) >= _PARTS_HELD else [*held, part]
 
     with tracing(tracer):
         found: dict[Mark, Any] = walk_backward(
             tape,
-            [(value.mark, Eager(seed.tensor, seed.mark)) for value, seed in seeds],
+            [(value.mark, _seed(seed)) for value, seed in seeds],
             set(wanted),
             pull,
             add_values,
             lambda mark: mark.stop_gradient or mark in barred,
+            _accumulate,
         )
-        for mark, held in at_leaves.items():
-            found[mark] = add_values([*held, found[mark]] if mark in found else held)
     return found

@@ -7,7 +7,6 @@ from typing import Any
 
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.framework import in_dygraph_mode
-from refluid.fluid.framework.varbase import VarBase
 from refluid.kernels import ranks
 from refluid.ops.collective import exchange
 from refluid.ops.gradients import ABSENT
@@ -106,7 +105,7 @@ class DataParallel(Layer):
         own = [ABSENT if p._grad is None else p._grad.tensor for p in trained]
         for parameter, total in zip(trained, exchange.sum_gradients(own)):
             if total is not ABSENT:
-                parameter._grad = VarBase.holding(total, parameter._grad_name())
+                parameter._set_gradient(total)
 
     def state_dict(
         self,

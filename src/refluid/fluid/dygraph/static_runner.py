@@ -43,7 +43,7 @@ class StaticModelRunner(Layer):
         for name, tensor in model.parameters.items():
             unique_name.generator.parameter_names.discard(name + _SUFFIX)  # it may be loaded twice
             parameter = ParamBase(tensor.spec.shape, tensor.spec.dtype, name=name + _SUFFIX)
-            parameter._store(tensor)
+            parameter.write(tensor)
             parameter.stop_gradient = name not in trained or tensor.spec.dtype.kind != "f"
             self.add_parameter(parameter.name, parameter)
 

@@ -1,20 +1,21 @@
 """Variables of imperative mode, which hold their values."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from refluid.fluid import unique_name
 from refluid.fluid.framework.arithmetic import Arithmetic
+from refluid.fluid.framework.item_assignment import assign_items
 from refluid.fluid.framework.state import default_main_program
 from refluid.fluid.framework.variable import Parameter, Variable, set_training_options
 from refluid.ir import VarType, dtype_code, need, to_dtype
 from refluid.ops import GRAD
 from refluid.runtime.eager import Eager, Mark, tape_gradients
 from refluid.runtime.feeding import feed_value
-from refluid.values import Array, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
+from refluid.values import Array, LoD, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
 from refluid.values.device import on_host
 from refluid.values.results import as_result
 
@@ -44,7 +45,10 @@ class VarBase(Arithmetic, Eager):
             data, spec = None, Spec(tuple(shape), to_dtype(dtype))
         else:
             data, spec, _ = feed_value(self.name, value, None)
-            data = data if zero_copy and not persistable else copy.deepcopy(data)
+            if zero_copy and not persistable and isinstance(value, np.ndarray):
+                self.borrowed = data if np.may_share_memory(data, value) else None
+            else:
+                data = copy.deepcopy(data)
         self.tensor = Tensor(data, spec, {} if persistable else None)
 
     @classmethod
@@ -62,7 +66,7 @@ class VarBase(Arithmetic, Eager):
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        self.mark.stop_gradient = bool(stop)
+        self.mark.stop_gradient = self.frozen = bool(stop)
 
     @property
     def persistable(self) -> bool:
@@ -74,6 +78,7 @@ class VarBase(Arithmetic, Eager):
         if persistable != self.persistable:
             data, spec, _ = self.tensor
             self.tensor = Tensor(copy.deepcopy(data), spec, {} if persistable else None)
+            self.borrowed = None
 
     @property
     def shape(self) -> list[int]:
@@ -109,7 +114,7 @@ class VarBase(Arithmetic, Eager):
 
     def set_value(self, value: Any) -> None:
         """Copy in an array or a variable of the same shape and dtype."""
-        self._store(dense(self._checked(value).copy(), self.tensor.spec.lod))
+        self.write(dense(self._checked(value).copy(), self.tensor.spec.lod))
 
     def _checked(self, value: Any) -> Array:
         assert isinstance(value, np.ndarray | VarBase | LoDTensor), (
@@ -122,8 +127,9 @@ class VarBase(Arithmetic, Eager):
         )
         return array
 
-    def _store(self, tensor: Tensor) -> None:
-        self.tensor = Tensor(tensor.data, tensor.spec, {} if self.persistable else None)
+    def __setitem__(self, item: Any, value: Any) -> None:
+        """Replace the elements that NumPy's rules select. Earlier results keep their values."""
+        assign_items(self, item, value, _constant)
 
     def detach(self) -> "VarBase":
         """A copy through which no gradient passes."""
@@ -137,10 +143,18 @@ class VarBase(Arithmetic, Eager):
         spec = self.tensor.spec
         ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))
         for mark, gradient in tape_gradients([(self, ones)], retain_graph=retain_graph).items():
-            if isinstance(owner := mark.owner(), VarBase):
-                owner._grad = VarBase.holding(gradient.tensor, owner.name + GRAD)
+            owner = mark.owner()
+            if isinstance(owner, VarBase) and (mark is owner.mark or mark.entry is None):
+                owner._set_gradient(gradient.tensor)
         if not retain_graph:
             self.mark.entry = None
+
+    def _set_gradient(self, tensor: Tensor | None) -> None:
+        """The gradient stays one variable, so whoever holds it sees each new value."""
+        if self._grad is None or self._grad.persistable:
+            self._grad = VarBase.holding(tensor, self.name + GRAD)
+        else:
+            self._grad.write(tensor)
 
     def gradient(self) -> Any:
         """What the last `backward` found, or None. If it is sparse, the values and their rows."""
@@ -155,12 +169,20 @@ class VarBase(Arithmetic, Eager):
         """Make the gradient zeros, if there is one. A sparse one is dropped."""
         if self._grad is not None and self._grad.type == VarType.LOD_TENSOR:
             spec = self._grad.tensor.spec
-            self._grad._store(Tensor(np.zeros(spec.shape, spec.dtype), spec))
+            self._grad.write(Tensor(np.zeros(spec.shape, spec.dtype), spec))
         else:
             self._grad = None
 
     def _grad_ivar(self) -> "VarBase | None":
         return self._grad
+
+    def _grad_value(self) -> Array:
+        need(self._grad is not None, f"{self.name!r} has no gradient yet; call backward() first")
+        return self.gradient()
+
+    def _copy_to(self, place: Place, blocking: bool = True) -> "VarBase":
+        """A copy, which like any variable moves to a device when an operator there reads it."""
+        return VarBase.holding(copy.deepcopy(self.tensor._replace(cache=None)), self.name)
 
     def _grad_name(self) -> str:
         return self.name + GRAD
@@ -203,10 +225,18 @@ class VarBase(Arithmetic, Eager):
     def __getstate__(self) -> dict[str, Any]:
         """The value and the settings, without the graph."""
         tensor = self.tensor._replace(cache={} if self.persistable else None)
-        return vars(self) | {"tensor": tensor, "mark": self.stop_gradient}
+        state = {k: v for k, v in vars(self).items() if k not in ("borrowed", "_last_snapshot")}
+        return state | {"tensor": tensor, "mark": self.stop_gradient, "frozen": self.frozen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.frozen = state["mark"]  # unless the state says otherwise
         vars(self).update(state, mark=Mark(None, state["mark"], self))
+
+    def __copy__(self) -> Self:
+        """Two variables never share an array that may change, so even this copies the value."""
+        twin = self.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__()))
+        return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Optimizers tell parameters apart by name, so the copy gets another."""
@@ -216,11 +246,13 @@ class VarBase(Arithmetic, Eager):
         return twin
 
 
+def _constant(array: Array) -> VarBase:
+    return VarBase.holding(dense(np.atleast_1d(array)), "constant")
+
+
 @Parameter.register
 class ParamBase(VarBase):
     """A parameter of imperative mode."""
-
-    trainable: bool
 
     def __init__(self, shape: Sequence[int], dtype: Any, **kwargs: Any) -> None:
         name = kwargs.get("name") or unique_name.generate("_param_base")
@@ -234,7 +266,18 @@ class ParamBase(VarBase):
         unique_name.generator.parameter_names.add(name)
         super().__init__(persistable=True, name=name, shape=map(int, shape), dtype=dtype)
         set_training_options(self, kwargs)
-        self.stop_gradient = not self.trainable
+        self.mark.stop_gradient = not self.trainable
+
+    @property
+    def trainable(self) -> bool:
+        """Whether optimizers update it. One made untrainable has no gradient until this is set."""
+        return vars(self)["trainable"]
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        vars(self)["trainable"] = trainable
+        if trainable and not self.frozen:
+            self.mark.stop_gradient = False
 
 
 class ComplexVariable:
@@ -268,13 +311,10 @@ class ComplexVariable:
 
 
 class _Contents(LoDTensor):
-    """A variable's value as a LoDTensor. What is set here is set in the variable."""
+    """A variable's value as a LoDTensor. It holds nothing: reads and writes go to the variable."""
 
     def __init__(self, owner: VarBase) -> None:
-        super().__init__()
         self._owner = owner
-        if isinstance(data := on_host(owner.tensor.data), np.ndarray):
-            self.write(Tensor(data, owner.tensor.spec))
 
     def get_tensor(self) -> LoDTensor:
         need(self._owner.type == VarType.LOD_TENSOR, "this value is sparse: use get_selected_rows")
@@ -284,14 +324,27 @@ class _Contents(LoDTensor):
         need(self._owner.type == VarType.SELECTED_ROWS, "this value is dense: use get_tensor")
         return hold(self._owner.tensor)
 
-    def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
-        super().set(array)
-        self._write_back()
+    def read(self) -> Tensor | None:
+        return None if (array := self._array) is None else dense(array, self._lod)
 
-    def set_lod(self, lod: Iterable[Any]) -> None:
-        super().set_lod(lod)
-        self._write_back()
+    @property
+    def _array(self) -> Array | None:
+        data = on_host(self._owner.tensor.data)
+        return data if isinstance(data, np.ndarray) else None
 
-    def _write_back(self) -> None:
-        if (tensor := self.read()) is not None:
-            self._owner._store(tensor)
+    @_array.setter
+    def _array(self, array: Array | None) -> None:
+        if array is None:
+            self._owner.write(Tensor(None, self._owner.tensor.spec))
+        else:
+            lod = self._lod
+            self._owner.write(dense(array, lod if lod and lod[-1].total == len(array) else ()))
+
+    @property
+    def _lod(self) -> LoD:
+        return self._owner.tensor.spec.lod
+
+    @_lod.setter
+    def _lod(self, lod: LoD) -> None:
+        data, spec, _ = self._owner.tensor
+        self._owner.write(Tensor(data, spec.but(lod=lod)))
