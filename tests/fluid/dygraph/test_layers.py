@@ -150,3 +150,76 @@ def test_a_saved_loop_can_be_trained(imperative, tmp_path):
     output.backward()
     assert output.numpy().tolist() == [[6, 0], [12, 0]]
     assert runner.parameters()[0].gradient().tolist() == [15, 0]
+
+
+def test_a_running_trace_updates_the_layers_statistics(imperative, tmp_path):
+    norm, rows = dygraph.BatchNorm(1, momentum=0.5), np.float32([[3], [5]])
+    _, traced = dygraph.TracedLayer.trace(norm, to_variable(rows))
+    traced.save_inference_model(tmp_path)
+    traced([rows])
+    traced._switch(is_test=True)
+    traced([rows])
+    assert norm._mean.numpy() == [3] and len(traced.program.global_block().ops) == 1
+
+
+def test_a_parameter_behind_a_property(imperative):
+    class Tied(Layer):
+        weight = property(lambda self: self._w, lambda self, value: setattr(self, "_w", value))
+
+    layer = Tied()
+    layer.weight = layer.create_parameter([1])
+    assert list(layer.state_dict()) == ["_w", "weight"] and len(layer.parameters()) == 1
+    layer.set_dict({"_w": np.float32([4])})
+    assert layer.weight.numpy() == [4]
+    layer.weight = None
+    assert not layer.state_dict()
+
+
+def test_making_a_parameter_trainable_later(imperative):
+    linear, norm = Linear(2, 2, fluid.ParamAttr(trainable=False)), dygraph.BatchNorm(2)
+    for parameter in linear.parameters() + norm.parameters():
+        parameter.trainable = True
+    linear(to_variable(X)).backward()
+    assert linear.weight.gradient().tolist() == [[1, 1], [-1, -1]] and norm._mean.stop_gradient
+
+
+def test_a_mode_reaches_below_a_layer_that_overrides_it(imperative):
+    class Block(Layer):
+        def __init__(self):
+            super().__init__()
+            self.norm, self._call = dygraph.BatchNorm(2), "the user's own"
+
+        def train(self):
+            super().train()
+            self.norm.eval()
+
+        def forward(self, x):
+            return self.norm(x)
+
+    model = dygraph.Sequential(Block())
+    model[0].train()
+    assert not model[0].norm.training
+    model.train()
+    assert model[0].norm.training and not model(to_variable(X)).stop_gradient
+
+
+def test_a_list_is_indexed_by_its_members_names(imperative):
+    first, second, members = Linear(1, 1), Linear(1, 1), LayerList()
+    members[1], members["head"] = first, second
+    assert [members[1], members["head"], members[-1]] == [first, second, second]
+    members[1] = None
+    assert members.sublayers() == [second]
+    parameters = dygraph.ParameterList()
+    parameters[0] = first.weight
+    assert parameters["0"] is parameters[-1] is first.weight
+
+
+def test_a_pooling_layer_pickled_with_one_window(imperative):
+    state = vars(dygraph.Pool2D(1))
+    pool = dygraph.Pool2D.__new__(dygraph.Pool2D)
+    pool.__setstate__(state | {"_window": (2, "avg", 1, 0, False)})
+    assert pool(to_variable(np.float32([[[[1, 2], [3, 6]]]]))).numpy().ravel() == [3]
+
+
+def test_switching_to_static_mode_for_a_call(imperative):
+    assert not dygraph.base.switch_to_static_graph(dygraph.enabled)() and dygraph.enabled()

@@ -1,5 +1,9 @@
 """Imperative mode."""
 
+import sys
+
+from refluid.fluid import spellings
+from refluid.fluid.dygraph import base
 from refluid.fluid.dygraph.base import (
     BackwardStrategy,
     disable_dygraph,
@@ -21,3 +25,5 @@ from refluid.fluid.dygraph.learning_rate_scheduler import *
 from refluid.fluid.dygraph.nn import *
 from refluid.fluid.dygraph.parallel import DataParallel, ParallelEnv, prepare_context
 from refluid.fluid.dygraph.static_runner import StaticModelRunner
+
+spellings.also_import_as(base, sys.modules[__name__], "backward_strategy")

@@ -10,6 +10,7 @@ import numpy as np
 from refluid.fluid import unique_name
 from refluid.fluid.dygraph.tracer import Tracer
 from refluid.fluid.framework import (
+    BlockTracer,
     ComplexVariable,
     Program,
     VarBase,
@@ -35,6 +36,11 @@ def using(tracer: tracing.Tracer) -> Iterator[None]:
         yield
     finally:
         tracing.set_process_tracer(old)
+
+
+def switch_to_static_graph(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Have a function run in static mode, whichever mode it is called in."""
+    return using(BlockTracer())(func)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Layers that hold other layers, or parameters, in order."""
 
+import operator
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -46,11 +47,13 @@ class ParameterList(Layer):
         for parameter in () if parameters is None else parameters:
             self.append(parameter)
 
-    def __getitem__(self, idx: int) -> Any:
-        return list(self)[idx]
+    def __getitem__(self, idx: int | str | slice) -> Any:
+        if isinstance(idx, slice):
+            return list(self)[idx]
+        return self._parameters[_key(self._parameters, idx)]
 
-    def __setitem__(self, idx: int, param: Any) -> None:
-        self.add_parameter(list(self._parameters)[idx], param)
+    def __setitem__(self, idx: int | str, param: Any) -> None:
+        self.add_parameter(_key(self._parameters, idx, adding=True), param)
 
     def __len__(self) -> int:
         return len(self._parameters)
@@ -71,11 +74,13 @@ class LayerList(Layer):
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
 
-    def __getitem__(self, idx: int | slice) -> Any:
-        return type(self)(list(self)[idx]) if isinstance(idx, slice) else list(self)[idx]
+    def __getitem__(self, idx: int | str | slice) -> Any:
+        if isinstance(idx, slice):
+            return type(self)(list(self)[idx])
+        return self._sub_layers[_key(self._sub_layers, idx)]
 
-    def __setitem__(self, idx: int, sublayer: Layer) -> None:
-        self.add_sublayer(str(idx) if idx == len(self) else list(self._sub_layers)[idx], sublayer)
+    def __setitem__(self, idx: int | str, sublayer: Layer | None) -> None:
+        setattr(self, _key(self._sub_layers, idx, adding=True), sublayer)
 
     def __delitem__(self, idx: int | slice) -> None:
         layers = list(self)
@@ -102,9 +107,17 @@ class LayerList(Layer):
     def insert(self, index: int, sublayer: Layer) -> None:
         """Add a layer before the one at `index`."""
         layers = list(self)
+        assert isinstance(sublayer, Layer), f"a {type(sublayer).__name__} is not a Layer"
         layers.insert(index, sublayer)
         self._renumber(layers)
 
     def _renumber(self, layers: list[Layer]) -> None:
-        self._sub_layers = OrderedDict()
-        self.extend(layers)
+        self._sub_layers = OrderedDict((str(i), layer) for i, layer in enumerate(layers))
+
+
+def _key(members: dict[str, Any], index: Any, adding: bool = False) -> str:
+    """As in Fluid, an index is a member's name. One that names none is a position, as in a list."""
+    if isinstance(index, str) or str(index) in members:
+        return str(index)
+    index = operator.index(index)
+    return str(index) if adding and index >= len(members) else list(members)[index]

@@ -52,20 +52,7 @@ class Layer:
         return self._full_name
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        return self._call(self.forward, inputs, kwargs)
-
-    def _call(self, forward: Hook, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook in list(self._forward_pre_hooks.values()):
-            if (changed := hook(self, inputs)) is not None:
-                inputs = changed if isinstance(changed, tuple) else (changed,)
-        if not self._built:
-            self._build_once(*inputs, **kwargs)
-            self._built = True
-        outputs = forward(*inputs, **kwargs)
-        for hook in list(self._forward_post_hooks.values()):
-            if (changed := hook(self, inputs, outputs)) is not None:
-                outputs = changed
-        return outputs
+        return call_layer(self, self.forward, inputs, kwargs)
 
     def _build_once(self, *inputs: Any, **kwargs: Any) -> None:
         """Called before the first `forward`, to make parameters that depend on the inputs."""
@@ -80,20 +67,11 @@ class Layer:
 
     def train(self) -> None:
         """Put this layer and those in it in training mode, and record operators again."""
-        self._set_training(True)
-        for layer in filter(_is_given, self._sub_layers.values()):
-            layer.train()
+        _switch_mode(self, "train")
 
     def eval(self) -> None:
         """Put this layer and those in it in test mode. As in Fluid, all recording stops."""
-        self._set_training(False)
-        for layer in filter(_is_given, self._sub_layers.values()):
-            layer.eval()
-
-    def _set_training(self, training: bool) -> None:
-        self.training = training
-        if isinstance(tracer := process_tracer(), EagerTracer):
-            tracer.recording = training
+        _switch_mode(self, "eval")
 
     def register_forward_pre_hook(self, hook: Hook) -> HookRemoveHelper:
         """Call `hook(layer, inputs)` before `forward`. It may return other inputs."""
@@ -155,8 +133,12 @@ class Layer:
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
         if isinstance(getattr(type(self), name, None), property):
+            # As in Fluid, a parameter or layer is also registered under the property's name.
             object.__setattr__(self, name, value)
-            return
+            if not isinstance(value, Parameter | Layer):
+                for table in ("_parameters", "_sub_layers"):
+                    own.get(table, {}).pop(name, None)
+                return
         for table, kind in (("_parameters", Parameter), ("_sub_layers", Layer)):
             if isinstance(value, kind):
                 if table not in own:
@@ -249,17 +231,20 @@ class Layer:
         """Set every parameter from a state dictionary, or none if any is missing or misshapen.
 
         The keys are dotted paths, or without `use_structured_name` the parameters' own names.
+        A parameter that has several paths needs only one of them.
         """
         own = self.state_dict()
         own = own if use_structured_name else {p.name: p for p in own.values()}
-        if missing := [key for key in own if key not in stat_dict]:
+        given = {key: parameter for key, parameter in own.items() if key in stat_dict}
+        covered = set(map(id, given.values()))
+        if missing := [key for key, parameter in own.items() if id(parameter) not in covered]:
             raise RuntimeError(
                 f"the state lacks {len(missing)} of this layer's {len(own)} parameters, such as "
                 f"{missing[0]!r}. Its keys begin {list(stat_dict)[:3]}; if those are parameters' "
                 "own names, pass use_structured_name=False"
             )
-        arrays = [parameter._checked(stat_dict[key]) for key, parameter in own.items()]
-        for parameter, array in zip(own.values(), arrays):
+        arrays = [parameter._checked(stat_dict[key]) for key, parameter in given.items()]
+        for parameter, array in zip(given.values(), arrays):
             parameter.set_value(array)
         if unused := [key for key in stat_dict if key not in own]:
             warnings.warn(f"this layer has no parameters for the keys {unused}", stacklevel=2)
@@ -267,9 +252,35 @@ class Layer:
     load_dict = set_dict
 
 
+# These are not methods, so that they cannot clash with the names in a user's subclass.
+
+
+def call_layer(layer: Layer, forward: Hook, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call `forward` between a layer's hooks."""
+    for hook in list(layer._forward_pre_hooks.values()):
+        if (changed := hook(layer, inputs)) is not None:
+            inputs = changed if isinstance(changed, tuple) else (changed,)
+    if not layer._built:
+        layer._build_once(*inputs, **kwargs)
+        layer._built = True
+    outputs = forward(*inputs, **kwargs)
+    for hook in list(layer._forward_post_hooks.values()):
+        if (changed := hook(layer, inputs, outputs)) is not None:
+            outputs = changed
+    return outputs
+
+
+def _switch_mode(root: Layer, method: str) -> None:
+    """As in Fluid, every layer below is switched, even under one that overrides the method."""
+    training, tracer = method == "train", process_tracer()
+    for layer in [root, *root.sublayers()]:
+        if layer is not root and getattr(type(layer), method) is not getattr(Layer, method):
+            getattr(layer, method)()
+            continue
+        layer.training = training
+        if isinstance(tracer, EagerTracer):
+            tracer.recording = training
+
+
 def _dotted(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
-
-
-def _is_given(layer: Layer | None) -> bool:
-    return layer is not None

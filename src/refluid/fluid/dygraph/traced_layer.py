@@ -60,7 +60,24 @@ class TracedLayer:
         )
         values = [x.value().get_tensor() if isinstance(x, VarBase) else x for x in inputs]
         feed = dict(zip(self._feed_names, values))
-        return Executor().run(self._program, feed, self._fetch_names, scope=self._current_scope())
+        scope = self._current_scope()
+        outputs = Executor().run(self._program, feed, self._fetch_names, scope=scope)
+        for parameter in self._written_parameters():
+            parameter.write(scope.var(parameter.name).read())
+        return outputs
+
+    def _written_parameters(self) -> list[VarBase]:
+        """Those that a run changes, as batch norm does its statistics. They are the layer's own."""
+        ops = [op for block in self._program.ir.blocks for op in block.ops]
+        written = {name for op in ops for names in op.outputs.values() for name in names}
+        return [parameter for parameter in self._params if parameter.name in written]
+
+    def _switch(self, is_test: bool = True) -> None:
+        """Have dropout, batch norm and the like run as in testing, or as in training."""
+        for block in self._program.blocks:
+            for op in block.ops:
+                if op.has_attr("is_test"):
+                    op._set_attr("is_test", is_test)
 
     def save_inference_model(
         self,
@@ -71,9 +88,10 @@ class TracedLayer:
         """Save a model with the inputs and outputs at these positions; by default, all."""
         feeds = [self._feed_names[index] for index in feed or ()] or self._feed_names
         fetches = [self._fetch_names[index] for index in fetch or ()] or self._fetch_names
-        targets = [self._program.global_block().var(name) for name in fetches]
+        program = self._program.clone()  # saving adds operators
+        targets = [program.global_block().var(name) for name in fetches]
         with scope_guard(self._current_scope()):
-            save_inference_model(dirname, feeds, targets, None, self._program)
+            save_inference_model(dirname, feeds, targets, None, program)
 
     def _current_scope(self) -> Scope:
         for parameter in self._params:

@@ -16,7 +16,7 @@ from refluid.fluid.dygraph.base import to_variable
 from refluid.fluid.dygraph.dygraph_to_static import flow, stand_ins
 from refluid.fluid.dygraph.dygraph_to_static.rewriting import rewritten
 from refluid.fluid.dygraph.dygraph_to_static.stand_ins import Items, as_number, items, length
-from refluid.fluid.dygraph.layers import Layer
+from refluid.fluid.dygraph.layers import Layer, call_layer
 from refluid.fluid.framework import Variable
 
 # Code that never branches on a tensor, nor calls a user's code that might.
@@ -27,7 +27,9 @@ _TAKING_FUNCTIONS = layers.cond, layers.case, layers.switch_case, layers.while_l
 def converted(function: Any) -> Any:
     """What to call in place of a function or a layer while a program is built."""
     if isinstance(function, Layer) and type(function).__call__ is Layer.__call__:
-        return lambda *args, **kwargs: function._call(converted(function.forward), args, kwargs)
+        return lambda *args, **kwargs: call_layer(
+            function, converted(function.forward), args, kwargs
+        )
     if isinstance(function, MethodType):
         return MethodType(converted(function.__func__), function.__self__)
     if isinstance(function, partial):

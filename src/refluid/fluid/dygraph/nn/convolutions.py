@@ -22,7 +22,14 @@ class _Sliding(BuiltIn):
         self._dilation = convert_to_list(dilation, self._rank, "dilation")
         self._groups = groups or 1
 
-    def _filter_shape(self, whole: int, grouped: int, filter_size: Sizes) -> list[int]:
+    def _filter_shape(self, num_channels: int, num_filters: int, filter_size: Sizes) -> list[int]:
+        # Fluid's names, which tools that count or prune filters read.
+        self._num_channels, self._num_filters = num_channels, num_filters
+        self._filter_size = filter_size
+        is_transposed = self._op_type.endswith("transpose")
+        whole, grouped = (
+            (num_channels, num_filters) if is_transposed else (num_filters, num_channels)
+        )
         if grouped % self._groups:
             raise ValueError(f"{grouped} channels do not divide into {self._groups} groups")
         window = convert_to_list(filter_size, self._rank, "filter_size")
@@ -31,7 +38,7 @@ class _Sliding(BuiltIn):
     def _convolve(self, input: Any, **attrs: Any) -> Any:
         attrs |= {"strides": self._stride, "paddings": self._padding, "dilations": self._dilation}
         return self._apply(
-            self._op_type, Input=input, Filter=self.weight, groups=self._groups, **attrs
+            self._op_type, Input=input, Filter=self.weight, groups=self._groups or 1, **attrs
         )
 
 
@@ -54,10 +61,10 @@ class _Convolution(_Sliding):
         assert param_attr is not False, "a convolution needs a filter: param_attr cannot be False"
         super().__init__(dtype, act)
         self._slide(stride, padding, dilation, groups)
-        self._num_channels, self._num_filters = num_channels, num_filters
+        self._param_attr, self._bias_attr, self._use_cudnn = param_attr, bias_attr, use_cudnn
         if self._rank == 2 and num_channels == groups and not use_cudnn:
             self._op_type = "depthwise_conv2d"
-        shape = self._filter_shape(num_filters, num_channels, filter_size)
+        shape = self._filter_shape(num_channels, num_filters, filter_size)
         deviation = (2.0 / (math.prod(shape[2:]) * num_channels)) ** 0.5
         self.weight = self._weight(param_attr, shape, Normal(0.0, deviation))
         self.bias = self._bias(bias_attr, [num_filters])
@@ -162,12 +169,29 @@ class Pool2D(BuiltIn):
         one_of("pool_type", pool_type, ("max", "avg"))
         if not global_pooling and pool_size == -1:
             raise ValueError("Pool2D needs a pool_size, unless global_pooling is True")
-        self._window = pool_size, pool_type, pool_stride, pool_padding, global_pooling
+        self._set_window(pool_size, pool_type, pool_stride, pool_padding, global_pooling)
         self._ceil_mode, self._exclusive = ceil_mode, exclusive
+
+    def _set_window(self, size: Sizes, kind: str, stride: Sizes, pad: Sizes, whole: bool) -> None:
+        self._pool_size, self._pool_stride, self._pool_padding = size, stride, pad
+        self._pool_type, self._global_pooling = kind, whole
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_window" in state:  # as earlier releases pickled it
+            self._set_window(*vars(self).pop("_window"))
 
     def forward(self, input: Any) -> Any:
         return pool2d(
-            input, *self._window, True, self._ceil_mode, self.full_name(), self._exclusive
+            input,
+            self._pool_size,
+            self._pool_type,
+            self._pool_stride,
+            self._pool_padding,
+            self._global_pooling,
+            ceil_mode=self._ceil_mode,
+            name=self.full_name(),
+            exclusive=self._exclusive,
         )
 
 
