@@ -323,6 +323,12 @@ def _accumulate(parts: list[Any], part: Any) -> None:
         parts[:] = [add_values(parts)]
 
 
+def _total(parts: list[Any]) -> Any:
+    """The finished sum. Rules may pass it on unchanged, so it is no longer a buffer."""
+    total = add_values(parts)
+    return Eager(total.tensor) if type(total) is _Buffer else total
+
+
 def _seed(weight: Eager) -> Eager:
     """A seed may pass unchanged into a gradient, so it must not hold an array that changes."""
     tensor = weight.snapshot()
@@ -380,7 +386,7 @@ def tape_gradients(
             [(value.mark, _seed(seed)) for value, seed in seeds],
             set(wanted),
             pull,
-            add_values,
+            _total,
             lambda mark: mark.stop_gradient or mark in barred,
             _accumulate,
         )

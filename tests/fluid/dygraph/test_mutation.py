@@ -275,3 +275,23 @@ def test_a_caught_error_frees_the_callers_frame(fail):
         assert caller()() is None
     finally:
         gc.enable()
+
+
+def test_a_sum_of_slices_that_is_passed_on_is_not_added_to():
+    x = leaf([1, 1])
+    first = x[0]
+    y = layers.assign(x)
+    (first + y[1]).backward()
+    assert (x.gradient().tolist(), y.gradient().tolist()) == ([1, 1], [0, 1])
+
+
+def test_a_trace_does_not_return_the_users_array():
+    class Flatten(dygraph.Layer):
+        def forward(self, x):
+            return layers.reshape(x, [-1])
+
+    array = np.ones((1, 2), "float32")
+    _, traced = dygraph.TracedLayer.trace(Flatten(), to_variable(array))
+    [output] = traced([to_variable(array)])
+    array[:] = 7
+    assert output.tolist() == [1, 1]
