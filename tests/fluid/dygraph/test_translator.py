@@ -120,6 +120,21 @@ def growing(x):
     return layers.reshape(y, [y.shape[0] * y.shape[1]])
 
 
+def replacing_items(x):
+    rows = []
+    for row in x:
+        rows.append(row)
+    for i in range(1, x.shape[0]):
+        rows[i] = rows[i - 1] + rows[i]
+    if layers.mean(x) > 0:
+        rows[-1] = rows[0] * 2
+    return layers.concat(rows, axis=0)
+
+
+def lower_rank_on_the_left(x):
+    return layers.reduce_sum(x, 0) * x
+
+
 def containers(x):
     parts = {"a": x, "b": [x, x]}
     if layers.mean(x) > 0:
@@ -214,6 +229,8 @@ def translator():
         python_loop_with_a_tensor_break,
         swapping,
         growing,
+        replacing_items,
+        lower_rank_on_the_left,
         containers,
         helpers,
         numbers_of_two_kinds,

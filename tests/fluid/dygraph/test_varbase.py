@@ -1,5 +1,6 @@
 import copy
 import gc
+import inspect
 import pickle
 import weakref
 
@@ -157,3 +158,13 @@ def test_enabling_and_disabling():
         assert dygraph.enabled()
         fluid.disable_dygraph()
         assert not dygraph.enabled()
+
+
+@pytest.mark.parametrize("decorator", [dygraph.no_grad, dygraph.declarative])
+def test_a_decorated_function_keeps_its_parameters(decorator):
+    assert inspect.getfullargspec(decorator(lambda x, k=2: x * k)).args == ["x", "k"]
+
+
+def test_backward_needs_a_value():
+    with pytest.raises(EnforceNotMet, match="no value yet"):
+        layers.create_tensor("float32").backward()

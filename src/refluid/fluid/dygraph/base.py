@@ -1,5 +1,6 @@
 """Entering imperative mode, making its variables, and taking their gradients."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -73,7 +74,14 @@ enable_imperative, disable_imperative = enable_dygraph, disable_dygraph
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
     """Record no operators: inside a `with no_grad():` block, or in a function that it decorates."""
     context = _switch_tracer_mode_guard_(is_train=False)
-    return context if func is None else context(func)
+    return context if func is None else with_signature_of(func, context(func))
+
+
+def with_signature_of(func: Callable[..., Any], wrapper: Any) -> Any:
+    """Show a function's parameters to `inspect.getfullargspec`, which ignores `__wrapped__`."""
+    if inspect.isfunction(func):
+        wrapper.__signature__ = inspect.signature(func)
+    return wrapper
 
 
 @contextmanager
@@ -134,6 +142,7 @@ def grad(
     weights = _listed(grad_outputs) or [None] * len(outputs)
     assert len(weights) == len(outputs), f"{len(weights)} grad_outputs for {len(outputs)} outputs"
     _variables([weight for weight in weights if weight is not None], "grad_outputs")
+    blocked = _variables(no_grad_vars, "no_grad_vars")
     for variable in inputs:
         need(
             not variable.stop_gradient,
@@ -142,7 +151,7 @@ def grad(
     found = tape_gradients(
         [(output, _seed(output, weight)) for output, weight in zip(outputs, weights)],
         [variable.mark for variable in inputs],
-        [variable.mark for variable in _variables(no_grad_vars, "no_grad_vars")],
+        [variable.mark for variable in blocked],
         create_graph,
         create_graph if retain_graph is None else retain_graph,
     )

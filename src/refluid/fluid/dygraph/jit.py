@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from refluid.fluid.dygraph.base import with_signature_of
 from refluid.fluid.dygraph.dygraph_to_static import ProgramTranslator
 from refluid.fluid.dygraph.traced_layer import TracedLayer
 from refluid.fluid.framework import in_dygraph_mode
@@ -18,7 +19,7 @@ def declarative(func: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return ProgramTranslator().get_output(func, *args, **kwargs)
 
-    return call
+    return with_signature_of(func, call)
 
 
 def dygraph_to_static_func(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,4 +29,4 @@ def dygraph_to_static_func(func: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return (func if in_dygraph_mode() else ProgramTranslator().get_func(func))(*args, **kwargs)
 
-    return call
+    return with_signature_of(func, call)

@@ -129,7 +129,8 @@ class _Recorder(Tracer):
             if id(value) not in names:
                 role = roles.get(id(value), "t")
                 stored = role != "feed" and (is_read or value.persistable)
-                label = value.name if stored and value.persistable else None
+                is_free = role == "t" and value.name not in block.vars
+                label = value.name if stored and (value.persistable or is_free) else None
                 names[id(value)] = label = label or f"{role}_{next(numbers[role])}"
                 block.vars[label] = _declaration(label, value, stored)
                 if stored:  # what was made before the call is a constant

@@ -140,7 +140,8 @@ class VarBase(Arithmetic, Eager):
 
         It replaces their earlier gradients, and frees the graph unless that is to be retained.
         """
-        spec = self.tensor.spec
+        data, spec, _ = self.tensor
+        need(data is not None, f"the variable {self.name!r} has no value yet")
         ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))
         for mark, gradient in tape_gradients([(self, ones)], retain_graph=retain_graph).items():
             owner = mark.owner()

@@ -57,6 +57,8 @@ class _Input:
 class _Capture(BlockTracer):
     """Builds a program, in which the variables of imperative mode that it meets are persistable."""
 
+    lines_up_batches = False  # operators broadcast as in the imperative call, whatever is -1 here
+
     def __init__(self) -> None:
         self.captured: dict[int, tuple[VarBase, VarBase]] = {}  # each with its saved form
 

@@ -52,12 +52,16 @@ class List(Variable):
         raise NotImplementedError("pop() on a list whose length depends on a tensor")
 
     def __getitem__(self, index: Any) -> Any:
+        return layers.array_read(self, self._position(index))
+
+    def __setitem__(self, index: Any, item: Any) -> None:
+        layers.array_write(as_tensor(item), self._position(index), self)
+
+    def _position(self, index: Any) -> Any:
         if isinstance(index, slice):
             raise NotImplementedError("a slice of a list whose length depends on a tensor")
         count = length(self)
-        return layers.array_read(
-            self, (count + as_number(layers.cast(as_tensor(index), "int64"))) % count
-        )
+        return (count + as_number(layers.cast(as_tensor(index), "int64"))) % count
 
 
 @dataclass
