@@ -102,3 +102,13 @@ def test_a_parameter_without_a_gradient_still_has_its_accumulators():
     method, idle = optimizer.Momentum(1.0, 0.5), parameter("idle")
     method.apply_gradients([*method.backward(parameter("w") * 2), (idle, None)])
     assert fetch("w", idle, method._get_accumulator(method._velocity_acc_str, idle)) == [-1, 1, 0]
+
+
+def test_callbacks_follow_each_gradient_operator():
+    seen = []
+
+    def note(block, context):
+        seen.append((block.ops[-1].type, context["w@GRAD"]))
+
+    backward.append_backward(layers.mean(layers.square(parameter("w"))), callbacks=[note])
+    assert seen == [("mean_grad", "w"), ("square_grad", "w")]

@@ -130,3 +130,22 @@ def test_mistakes_are_named():
         runner(loss)({"x": column(1, 2), "y": column(1)})
     with pytest.raises(ValueError, match="declared as"):
         runner(loss)({"x": np.ones((2, 5), "float32")})
+
+
+def test_gradients_that_train_nothing_are_each_places_own():
+    x = fluid.data("x", [None, 1])
+    x.stop_gradient = False
+    loss = layers.mean(x * x)
+    gradients = fluid.gradients(loss, x)
+    program = fluid.CompiledProgram(loss.block.program)
+    program.with_data_parallel(loss.name, places=fluid.cpu_places(2))
+    assert fluid.Executor().run(program, {"x": [[1], [3]]}, gradients)[0].tolist() == [[2], [6]]
+
+
+def test_shared_variables_come_from_the_other_programs_scope():
+    out, scope = layers.fc(fluid.data("x", [None, 1]), 1), fluid.Scope()
+    fluid.Executor().run(fluid.default_startup_program(), scope=scope)
+    first = fluid.CompiledProgram(out.block.program).with_data_parallel()
+    second = fluid.CompiledProgram(out.block.program).with_data_parallel(share_vars_from=first)
+    expected = fluid.Executor().run(first, {"x": [[1]]}, [out], scope=scope)
+    assert fluid.Executor().run(second, {"x": [[1]]}, [out]) == expected

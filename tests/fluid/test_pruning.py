@@ -93,3 +93,14 @@ def test_a_compiled_program_is_the_program_as_it_was_then():
     fluid.Executor().run(compiled, fetch_list=[loss])
     assert values("d") == [2]
     assert fluid.Executor().run(compiled, fetch_list=[gradient]) == [1]
+
+
+def test_a_clone_for_testing_keeps_everything_of_a_program_that_does_not_train():
+    x = fluid.data("x", [None, 1])
+    x.stop_gradient = False
+    fetches = [*fluid.gradients(x * x, x), layers.exponential_decay(1.0, 1, 0.5)]
+    clone = fluid.default_main_program().clone(for_test=True)
+    fluid.Executor().run(fluid.default_startup_program())
+    for expected in (1, 0.5):
+        gradient, rate = fluid.Executor().run(clone, X, fetches)
+        assert (gradient.tolist(), rate) == ([[2], [2]], expected)

@@ -12,8 +12,6 @@ from refluid.autodiff.walk import walk_backward
 from refluid.ir import BlockDesc, OpDesc, ProgramDesc, Role, Strings, VarDesc, VarType, dtype_code
 from refluid.ops import GRAD
 
-_NOT_INHERITED = ("op_role", "op_role_var", "sub_block")
-
 
 @dataclass(eq=False)
 class _Gradient:
@@ -108,7 +106,7 @@ class _Backward:
         if use.forward or use.desc.type.endswith("_grad"):
             inputs, outputs = {"X": use.sources}, {"Out": use.results}
         names = {slot: [s.name for s in symbols] for slot, symbols in (outputs | inputs).items()}
-        attrs = {k: v for k, v in use.desc.attrs.items() if k not in _NOT_INHERITED}
+        attrs = {k: v for k, v in use.desc.attrs.items() if k not in ("op_role", "sub_block")}
         pending = _Pending(OpDesc(gradient_type(use.desc.type), names, {}, attrs, use.desc.site))
         self.ops.append(pending)
 
@@ -148,6 +146,7 @@ class _Backward:
             for slots, gradients in (desc.inputs, pending.inputs), (desc.outputs, pending.outputs):
                 slots.update({slot: [g.name for g in given] for slot, given in gradients.items()})
             desc.attrs.setdefault("op_role", int(Role.Backward))
+            desc.attrs["op_role_var"] = Strings()
             self.flow.block.ops.append(desc)
         self.flow.program.revision += 1
 

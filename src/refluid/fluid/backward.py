@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from refluid.autodiff.dataflow import primal_name
 from refluid.autodiff.program import append_gradients
 from refluid.fluid.clip import error_clip_callback
 from refluid.fluid.framework import Block, Operator, Variable, as_list, in_dygraph_mode
@@ -34,8 +35,8 @@ def append_backward(
         ]
     else:
         names = variable_names("parameter_list", parameter_list)
-    if loss.op is not None:
-        loss.op._set_attr("op_role", int(Role.Forward | Role.Loss))
+    if writers := [op for op in block.ops if loss.name in op.ir.output_names]:
+        writers[-1]._set_attr("op_role", int(Role.Forward | Role.Loss))
     start = len(block.ops)
     clips_errors = error_clip_callback in (callbacks or ())
     callbacks = [callback for callback in callbacks or () if callback is not error_clip_callback]
@@ -43,7 +44,7 @@ def append_backward(
     if checkpoints:
         block.ops[start]._set_attr("checkpoints", variable_names("checkpoints", checkpoints))
     if callbacks:
-        _call_back(block, start, callbacks)
+        _call_back(block, start + 1, callbacks)  # not for the loss's own gradient
     pairs = [
         (block._var_recursive(name), block.var(found[name])) for name in names if name in found
     ]
@@ -167,9 +168,9 @@ def _call_back(block: Block, start: int, callbacks: Sequence[Callable[..., None]
     """Append the new operators again one by one, so that a callback can add its own after each."""
     added = block.ir.ops[start:]
     del block.ir.ops[start:]
+    context = {name: primal_name(name) for desc in added for name in desc.output_names}
     for desc in added:
         block.ir.ops.append(desc)
-        context = {name: name.rpartition("@GRAD")[0] for name in desc.output_names}
         for callback in callbacks:
             with block.program._backward_role_guard():
                 callback(block=block, context=context)

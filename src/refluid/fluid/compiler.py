@@ -9,7 +9,7 @@ from refluid.fluid.data_parallel import Replicas, Roles, merged, shares
 from refluid.fluid.executor import Executor, _fetched, pruned
 from refluid.fluid.framework import Program, as_list, cpu_places
 from refluid.ir import OpDesc
-from refluid.values import Scope
+from refluid.values import CUDAPlace, Scope
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 
@@ -79,6 +79,8 @@ class CompiledProgram:
         self._is_data_parallel = False
         self._loss_name: str | None = None
         self._places: list[Any] = []
+        self._share_vars_from: CompiledProgram | None = None
+        self._scope: Scope | None = None  # of the last run
         self._replicas: dict[Scope, Replicas] = {}  # of the scope that was last used
         self._roles: dict[tuple[Program, int, float | None], Roles] = {}
         self._for_ranks: dict[Program, Program] = {}
@@ -94,6 +96,7 @@ class CompiledProgram:
         """Split each batch among places, by default CPU_NUM of them, and average their gradients.
 
         A run then takes a dict or a list with one for each place, and fetches every place's value.
+        With `share_vars_from`, it uses the scope in which that program last ran.
         """
         assert not self._is_data_parallel, "with_data_parallel can be called only once"
         ops = self._snapshot.ir.blocks[0].ops
@@ -103,7 +106,7 @@ class CompiledProgram:
         self._is_data_parallel, self._loss_name = True, loss_name
         self._build_strategy, self._places = build_strategy or self._build_strategy, as_list(places)
         if share_vars_from is not None:
-            self._replicas = share_vars_from._replicas
+            self._share_vars_from, self._replicas = share_vars_from, share_vars_from._replicas
         return self
 
     def _run(
@@ -117,8 +120,12 @@ class CompiledProgram:
         return_merged: bool,
     ) -> list[Any]:
         if not self._places:
+            # A CUDAPlace is one device, also where the CPU stands in for it.
             spread = self._is_data_parallel and executor.place.is_cpu_place()
+            spread = spread and not isinstance(executor.place, CUDAPlace)
             self._places = cpu_places() if spread else [executor.place]
+        shared = self._share_vars_from._scope if self._share_vars_from else None
+        scope = self._scope = scope if shared is None else shared
         program, strategy = self._version_for(names, pruning is not None), self._build_strategy
         if strategy.num_trainers > 1:
             program = self._on_all_ranks(program, scope)

@@ -12,6 +12,7 @@ import numpy as np
 
 from refluid.autodiff.dataflow import outer_names, primal_name
 from refluid.fluid.framework import Program
+from refluid.fluid.framework.pruning import is_optimizing
 from refluid.ir import EnforceNotMet, EOFException, OpDesc, ProgramDesc, Role, VarDesc, need
 from refluid.ops import Context
 from refluid.ops.gradients import add_gradients
@@ -113,7 +114,9 @@ class Roles:
         """`seed` is the loss's gradient at each place, or None if that is fed."""
         self.first, self.others = program.clone().ir, program.clone().ir
         ops = [op for op in self.first.blocks[0].ops if op.type != "read"]
-        losses = {n for op in ops if _role(op) == Role.Loss for n in op.output_names} | {loss_name}
+        losses = {n for op in ops if _role(op) == Role.Loss for n in op.output_names}
+        if loss_name and any(map(is_optimizing, ops)):  # else its gradients are each place's own
+            losses.add(loss_name)
         self.gradients: list[str] = []
         self.first.blocks[0].ops = self._adding_gradients(ops, losses, seed)
         self._leave_out_updates()
@@ -154,7 +157,7 @@ class Roles:
         missing: set[str] = set()
         for op in self.first.blocks[0].ops:
             reads, writes = _names(self.first, op)
-            if _role(op) & Role.Optimize or not missing.isdisjoint(reads):
+            if is_optimizing(op) or not missing.isdisjoint(reads):
                 self.only_first.update(writes)
                 missing.update(name for name in writes if name not in stored)
             else:

@@ -196,3 +196,12 @@ def test_the_base_of_layer_helpers_makes_parameters_under_its_name():
     parsed = fluid.Program.parse_from_string(helper.main_program.desc.serialize_to_string())
     parsed._copy_param_info_from(helper.main_program)
     assert [each.name for each in parsed.all_parameters()] == ["mine.w_0"]
+
+
+def test_static_mode_can_be_entered_from_imperative_mode():
+    framework = fluid.framework
+    mode = framework.dygraph_only(fluid.in_dygraph_mode)
+    with fluid.dygraph.guard():
+        with framework._dygraph_guard(None), pytest.raises(AssertionError, match="only inside"):
+            mode()
+        assert mode()

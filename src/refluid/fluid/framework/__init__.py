@@ -1,5 +1,7 @@
 """Programs and their parts, and the state in which they are built."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from refluid.fluid.framework import state
@@ -33,7 +35,7 @@ from refluid.fluid.places import (
 from refluid.ir import dtype_code as convert_np_dtype_to_dtype_
 from refluid.ir import to_dtype
 from refluid.ops import GRAD as GRAD_VAR_SUFFIX
-from refluid.ops.tracing import set_process_tracer
+from refluid.ops.tracing import Tracer, process_tracer, set_process_tracer
 
 state.programs.update(main=Program(), startup=Program())
 set_process_tracer(BlockTracer())
@@ -47,6 +49,17 @@ def grad_var_name(var_name: str) -> str:
 def dtype_is_floating(dtype: Any) -> bool:
     """Whether a dtype, in any spelling, is one of floats."""
     return to_dtype(dtype).kind == "f"
+
+
+@contextmanager
+def _dygraph_guard(tracer: Tracer | None) -> Iterator[None]:
+    """Imperative mode under a tracer, or with None static mode, inside a `with` block."""
+    old = process_tracer()
+    set_process_tracer(BlockTracer() if tracer is None else tracer)
+    try:
+        yield
+    finally:
+        set_process_tracer(old)
 
 
 def _varbase_creator(type: Any = None, name: str | None = None, **declared: Any) -> VarBase:

@@ -10,7 +10,7 @@ from refluid.ir import EnforceNotMet, to_dtype
 from refluid.ir.attributes import unwrapped
 from refluid.ops import Value, apply
 from refluid.ops.math.broadcasting import broadcast_shape
-from refluid.ops.tracing import Operand
+from refluid.ops.tracing import Operand, process_tracer
 
 UNNAMED = ""  # as a `name`, gives `tmp_0`, `tmp_1` and so on
 _ORDERINGS = ("less_than", "less_equal", "greater_than", "greater_equal")
@@ -111,7 +111,7 @@ def _number(value: Any) -> Any:
 
 def _axis(x: Any, y: Any) -> int:
     """Fluid's rule: if y's first size is unknown, the first axes line up, and else the last."""
-    if not y.shape or y.shape[0] != -1:
+    if not y.shape or y.shape[0] != -1 or not getattr(process_tracer(), "lines_up_batches", False):
         return -1
     try:
         broadcast_shape(x.shape, y.shape, 0)

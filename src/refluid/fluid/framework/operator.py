@@ -50,8 +50,7 @@ class Operator:
         desc.type, desc.site = type, calling_site()
         desc.inputs, desc.outputs = _names(type, inputs), _names(type, outputs)
         desc.attrs = {"op_role": int(program._op_role), "op_namescope": state.scope_path()}
-        if program._op_role_var:
-            desc.attrs["op_role_var"] = Strings(program._op_role_var)
+        desc.attrs["op_role_var"] = Strings(program._op_role_var)
         declared = op.stored_attrs if op else {}
         desc.attrs |= {k: attribute_value(v) for k, v in attrs.items() if k not in declared}
         desc.attrs |= declared

@@ -10,7 +10,13 @@ _TRAINING = Role.Backward | Role.Optimize | Role.LRSched
 
 
 def drop_training(program: ProgramDesc) -> None:
-    """Remove the backward pass, the optimizer, the schedule, and the variables only they used."""
+    """Remove the backward pass, the optimizer, the schedule, and the variables only they used.
+
+    As in Fluid, a program that does not train yet keeps its schedule and its `fluid.gradients`.
+    """
+    ops = (op for block in program.blocks for op in block.ops)
+    if not any(op.attrs.get("op_role") == Role.Loss or is_optimizing(op) for op in ops):
+        return
     used_before = _used_names(program)
     for block in program.blocks:
         block.ops = [op for op in block.ops if not op.attrs.get("op_role", 0) & _TRAINING]

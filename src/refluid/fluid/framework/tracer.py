@@ -10,6 +10,9 @@ from refluid.ops.tracing import Slots
 class BlockTracer:
     """Names new outputs `<name>.tmp_<n>`, where the name defaults to `<type>_<n>`."""
 
+    # False if the program must compute what imperative mode would, where no size is unknown.
+    lines_up_batches = True
+
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
         block = default_main_program().current_block()
         stem = unique_name.generate(op.type) if name is None else name
