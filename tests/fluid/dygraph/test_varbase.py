@@ -168,3 +168,13 @@ def test_a_decorated_function_keeps_its_parameters(decorator):
 def test_backward_needs_a_value():
     with pytest.raises(EnforceNotMet, match="no value yet"):
         layers.create_tensor("float32").backward()
+
+
+def test_backward_does_not_ignore_a_gradient():
+    with pytest.raises(TypeError, match="takes no gradient"):
+        (leaf(1) * 2).backward(leaf(3))
+
+
+def test_a_declarative_function_takes_arrays_by_keyword():
+    add = dygraph.declarative(lambda x, y=None: x + y)
+    assert add(np.float32([1]), y=np.float32([2])).numpy() == [3]

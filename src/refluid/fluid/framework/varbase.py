@@ -140,6 +140,8 @@ class VarBase(Arithmetic, Eager):
 
         It replaces their earlier gradients, and frees the graph unless that is to be retained.
         """
+        if isinstance(backward_strategy, VarBase | np.ndarray):
+            raise TypeError("backward takes no gradient; multiply by it first, or use dygraph.grad")
         data, spec, _ = self.tensor
         need(data is not None, f"the variable {self.name!r} has no value yet")
         ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))

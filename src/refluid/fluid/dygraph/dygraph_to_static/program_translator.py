@@ -163,7 +163,8 @@ class ProgramTranslator:
             return dygraph_func(*args, **kwargs)
         if not in_dygraph_mode():
             return converted(dygraph_func)(*args, **kwargs)
-        args = tuple(to_variable(x) if isinstance(x, np.ndarray) else x for x in args)
+        args = tuple(map(_fed, args))
+        kwargs = {name: _fed(value) for name, value in kwargs.items()}
         if _inside.get():
             return dygraph_func(*args, **kwargs)
         described = _described(args, kwargs)
@@ -214,6 +215,10 @@ class ProgramTranslator:
         traced = TracedLayer(built.main_program, built.parameters, *names)
         Executor().run(built.startup_program, scope=traced._scope)
         traced.save_inference_model(dirname, feed, fetch)
+
+
+def _fed(argument: Any) -> Any:
+    return to_variable(argument) if isinstance(argument, np.ndarray) else argument
 
 
 def _as_variable(value: Any) -> Any:
