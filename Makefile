@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint reference
+.PHONY: demo test lint reference lacking-names
 
 demo: .venv/installed
 	$(BIN)/refluid demo
@@ -17,6 +17,9 @@ lint: .venv/installed
 
 reference: .venv/installed
 	$(BIN)/python docs/make_reference.py
+
+lacking-names: .venv/installed
+	$(BIN)/python scripts/list_lacking_names.py $(FLUID_PYTHON)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

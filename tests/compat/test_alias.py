@@ -80,6 +80,23 @@ print(mnist is imported is ours)
     assert python("-m", "refluid", "run", "-c", program) == "True"
 
 
+def test_modules_that_refluid_lacks_import_and_raise_on_use(python):
+    program = """
+import paddle.regularizer, paddle.distributed.utils
+from paddle.utils.image_util import *
+for use in [flip, paddle.sysconfig.get_lib, paddle.hapi.vision.transforms.ColorJitter]:
+    try:
+        use()
+    except NotImplementedError as error:
+        print(str(error).split()[0])
+"""
+    assert python("-m", "refluid", "run", "-c", program).split() == [
+        "paddle.utils.image_util.flip",
+        "paddle.sysconfig.get_lib",
+        "paddle.incubate.hapi.vision.transforms.ColorJitter",
+    ]
+
+
 def test_the_mode_switches_of_paddle_2(python):
     program = """
 import paddle

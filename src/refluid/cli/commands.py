@@ -150,16 +150,17 @@ def inspect(
 def check(
     paths: Annotated[list[Path], typer.Argument(help="Scripts, notebooks or source trees.")],
 ) -> None:
-    """List the paddle names that some code uses and refluid lacks. The code is not run.
+    """List what would stop some code from running on refluid. The code is not run.
 
-    Exits with 1 if there is any, or if Python 3 cannot read a file.
+    Exits with 1 if refluid lacks a name, a module that an import needs is not installed, or a
+    file cannot be read.
     """
     from refluid.cli.check import check as check_sources
 
     with _reporting_bad_files():
         report = check_sources(paths)
     print(report)
-    raise typer.Exit(bool(report.missing or report.unreadable))
+    raise typer.Exit(report.failed)
 
 
 @app.command(epilog="Example: refluid demo wherearethespaces --out my_model")

@@ -24,6 +24,7 @@ _MODULES = {
     "paddle": "refluid.compat.paddle",
     "paddle.batch": "refluid.fluid.reader_decorators",
     "paddle.compat": "refluid.compat",
+    "paddle.complex": "refluid.compat.complex",
     "paddle.distributed": "refluid.compat.distributed",
     "paddle.distributed.fs_wrapper": "refluid.fluid.incubate.fleet.base.fs_wrapper",
     "paddle.distributed.launch": "refluid.compat.distributed.launch",
@@ -106,6 +107,8 @@ class _Finder:
         from importlib.util import find_spec
 
         ours = _MODULES.get(name) or _renamed(name, _PACKAGES)
+        if ours is None and (spec := import_module("refluid.compat.unsupported").find_spec(name)):
+            return spec
         if ours is None or (found := find_spec(ours)) is None:
             raise ModuleNotFoundError(not_provided(name), name=name)
         spec = ModuleSpec(name, _AliasLoader(found), origin=found.origin)  # type: ignore[arg-type]

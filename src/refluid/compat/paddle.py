@@ -12,6 +12,10 @@ __all__ += ["disable_static", "enable_static"]
 __version__ = version.full_version
 __git_commit__ = version.commit
 __path__: list[str] = []  # makes this a package; the alias finds its modules
+_LOADED_ON_USE = {  # to keep `import paddle` quick
+    **{name: f"paddle.{name}" for name in ("complex", "dataset", "incubate", "sysconfig")},
+    "hapi": "paddle.incubate.hapi",
+}
 
 
 def enable_static() -> None:
@@ -25,6 +29,6 @@ def disable_static(place: Place | None = None) -> None:
 
 
 def __getattr__(name: str) -> object:
-    if name == "dataset":  # loaded on first use, to keep `import paddle` quick
-        return import_module("paddle.dataset")
+    if name in _LOADED_ON_USE:
+        return import_module(_LOADED_ON_USE[name])
     raise AttributeError(not_provided(f"paddle.{name}"))

@@ -2,14 +2,23 @@
 
 import ast
 from collections.abc import Iterator
+from typing import NamedTuple
 
 Aliases = dict[str, str]
 _SCOPES = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef
 _SCOPES += ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp  # type: ignore[assignment]
 
 
-def uses(tree: ast.AST, starred: dict[str, Aliases]) -> list[tuple[int, str]]:
-    """Each use's line and full name. `starred` has what `from module import *` would bind."""
+class Use(NamedTuple):
+    """A full name, and the node that imports, reads or assigns it."""
+
+    line: int
+    name: str
+    node: ast.AST
+
+
+def uses(tree: ast.AST, starred: dict[str, Aliases]) -> list[Use]:
+    """Every use of an imported name. `starred` has what `from module import *` would bind."""
     declared = {n for node in ast.walk(tree) if isinstance(node, ast.Global) for n in node.names}
     everywhere = _imports(list(ast.walk(tree)), starred)
     return list(_in_scope(tree, {n: everywhere[n] for n in declared & everywhere.keys()}, starred))
@@ -20,9 +29,7 @@ def starred_modules(tree: ast.AST) -> set[str]:
     return {full[:-2] for node in ast.walk(tree) for _, full, _ in _imported(node) if "*" in full}
 
 
-def _in_scope(
-    scope: ast.AST, outer: Aliases, starred: dict[str, Aliases]
-) -> Iterator[tuple[int, str]]:
+def _in_scope(scope: ast.AST, outer: Aliases, starred: dict[str, Aliases]) -> Iterator[Use]:
     nodes = list(_own_nodes(scope))
     hidden = set(map(_bound_name, nodes)) if not isinstance(scope, ast.Module) else set()
     aliases = {name: full for name, full in outer.items() if name not in hidden}
@@ -32,10 +39,10 @@ def _in_scope(
             case ast.Assign([ast.Name(name)], value) if full := _spelling(value, aliases):
                 aliases.setdefault(name, full)
     for node in nodes:
-        yield from ((line, full.removesuffix(".*")) for _, full, line in _imported(node))
-        reads = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-        if reads and (full := _spelling(node, aliases)):
-            yield node.end_lineno, full  # type: ignore[attr-defined]
+        yield from (Use(line, full.removesuffix(".*"), node) for _, full, line in _imported(node))
+        is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        if (is_read or isinstance(node, ast.Attribute)) and (full := _spelling(node, aliases)):
+            yield Use(node.end_lineno, full, node)  # type: ignore[attr-defined]
         if isinstance(node, _SCOPES):
             # A class's names are not visible in its methods.
             yield from _in_scope(
@@ -83,9 +90,9 @@ def _imports(nodes: list[ast.AST], starred: dict[str, Aliases]) -> Aliases:
 
 
 def _spelling(node: ast.AST, aliases: Aliases) -> str | None:
-    match node:
-        case ast.Name(name):
-            return aliases.get(name)
-        case ast.Attribute(owner, name) if full := _spelling(owner, aliases):
-            return f"{full}.{name}"
+    attributes: list[str] = []
+    while isinstance(node, ast.Attribute):
+        node, attributes = node.value, [node.attr, *attributes]
+    if isinstance(node, ast.Name) and node.id in aliases:
+        return ".".join([aliases[node.id], *attributes])
     return None
