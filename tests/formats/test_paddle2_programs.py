@@ -26,6 +26,8 @@ def model(tmp_path):
         program = ProgramDesc([BlockDesc(vars={var.name: var for var in variables}, ops=ops)])
         message = parse_message("Program", serialize_program(program))
         message.version.version = version
+        if not version:
+            message.op_version_map = b""
         for fields in typed:
             message.blocks[0].ops[3].attrs.add(**fields)
         (tmp_path / "a.pdmodel").write_bytes(message.SerializeToString())
@@ -75,3 +77,8 @@ def test_a_translated_program_can_be_saved_again(model, tmp_path):
     expected, file = model("cumsum", {"X": ["x"]}, flatten=True)(X), tmp_path / "a.pdmodel"
     file.write_bytes(serialize_program(parse_program(file.read_bytes())))
     assert np.array_equal(refluid.load(file)(X), expected)
+
+
+def test_a_development_build_is_known_by_its_map_of_versions(model):
+    assert model("flip", {"X": ["x"]}, version=0, axis=[0])(X).tolist() == X[::-1].tolist()
+    assert model("stack", {"X": ["two", "two"]}, "Y", version=0)(X).tolist() == [2, 2]

@@ -3,27 +3,29 @@
 A save writes its files into a hidden draft folder, and commits them by giving that folder the name
 `COMMITTED`: one atomic step. It then moves each file to its place. A load looks in `COMMITTED`
 first, so it sees the old set before that step and the new set after it, wherever a save was
-killed. The next save completes the moves. Nothing is locked, so nothing can hang.
+killed, except where the user has since changed a file (`pending.py`). The next save completes the
+moves. Nothing is locked, so nothing can hang.
 """
 
 import os
 import platform
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO, TypeVar
 
-from refluid.formats.damage import HEAD_BYTES, DamagedFile, MissingFile, impostor
+from refluid.formats.damage import HEAD_BYTES, DamagedFile, MissingFile, explain_absence, impostor
+from refluid.formats.pending import COMMITTED, RECORD, RESERVED, Pending, walk, write_record
 from refluid.ir import EnforceNotMet
 
 Result = TypeVar("Result")
 StrPath = str | os.PathLike[str]
 Writer = Callable[[IO[bytes]], object]
 
-COMMITTED = ".refluid-committed"
-_DRAFT = ".refluid-draft"
+_DRAFT = f"{RESERVED}draft"
+_READY = f"{_DRAFT}-ready"  # a draft whose record of the folder's files is still true
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _ATTEMPTS = 100
 
@@ -40,11 +42,12 @@ def save_files(folder: StrPath, writers: Mapping[str, Writer]) -> None:
         for name, write in writers.items():
             _write_draft(draft / name, targets[name], write)
         _sync_folder(draft)
-        _commit(draft, folder)
+        _commit(draft, folder, writers)
     except OSError as error:
         reason = f"{error.strerror or error}; nothing was saved, and earlier files are intact"
         raise OSError(error.errno, reason, str(folder)) from None
     finally:
+        shutil.rmtree(_renamed(draft, _DRAFT, _READY), ignore_errors=True)
         shutil.rmtree(draft, ignore_errors=True)
     _sync_folder(folder)
     _move_committed(folder)
@@ -60,11 +63,12 @@ class Snapshot:
 
     def __init__(self) -> None:
         self._seen: dict[tuple[Path, str], tuple[int, int] | None] = {}
+        self._pending: dict[Path, Pending] = {}
 
     def open(self, folder: StrPath, name: str) -> IO[bytes]:
         """The named file of the last complete save."""
         self._seen[Path(folder), name] = None
-        file = _open_newest(Path(folder), name)
+        file = self._open_newest(Path(folder), name)
         self._seen[Path(folder), name] = _identity(file)
         return file
 
@@ -83,6 +87,30 @@ class Snapshot:
                 again.open(folder, name).close()
         return again._seen == self._seen
 
+    def warn(self) -> None:
+        """Warn of killed saves whose files compete with the user's."""
+        for pending in self._pending.values():
+            pending.warn()
+
+    def _open_newest(self, folder: Path, name: str) -> IO[bytes]:
+        path, committed = inside(folder, name), folder / COMMITTED / name
+        if committed.is_file():
+            if folder not in self._pending:
+                self._pending[folder] = Pending(folder)
+            if Path(name).as_posix() not in self._pending[folder].superseded:
+                with suppress(FileNotFoundError):
+                    return open(committed, "rb")
+        if path.is_file():  # opening a pipe could wait for ever
+            return open(path, "rb")
+        if folder.is_file():
+            with open(folder, "rb") as file:
+                message = impostor(str(folder), "a folder", file.read(HEAD_BYTES))
+            raise DamagedFile(message or f"{folder} is a file; give the folder that holds {name!r}")
+        if not folder.is_dir():
+            raise MissingFile(f"there is no file {path}: the folder does not exist")
+        present = sorted(entry for entry in os.listdir(folder) if not entry.startswith("."))
+        raise MissingFile(f"there is no file {path}: {explain_absence(name, present)}")
+
 
 def load_files(read: Callable[[Snapshot], Result]) -> Result:
     """What `read` makes of some files. It starts again if a save replaces them meanwhile."""
@@ -95,6 +123,7 @@ def load_files(read: Callable[[Snapshot], Result]) -> Result:
                 raise
         else:
             if snapshot.is_current():
+                snapshot.warn()
                 return result
     raise EnforceNotMet(
         f"the files were saved over during each of {_ATTEMPTS} attempts to load them; "
@@ -104,34 +133,20 @@ def load_files(read: Callable[[Snapshot], Result]) -> Result:
 
 def list_files(folder: Path) -> list[str]:
     """The names of the files of the last complete save, and of the folder's other files."""
-    names = {*_walk(folder / COMMITTED), *_walk(folder)}
-    return sorted(name for name in names if not name.startswith((COMMITTED, _DRAFT)))
+    names = {*Pending(folder).names, *walk(folder)}
+    return sorted(name for name in names if not name.startswith(RESERVED))
 
 
 def inside(folder: Path, name: str) -> Path:
     """The path of a file that is named after a variable. It cannot lie outside the folder."""
     path = PureWindowsPath(name)  # knows both kinds of slash
     escapes = path.root or ".." in path.parts or Path(name).drive
-    if escapes or not path.parts or "\0" in name or path.parts[0].startswith((COMMITTED, _DRAFT)):
+    if escapes or not path.parts or "\0" in name or path.parts[0].startswith(RESERVED):
         raise EnforceNotMet(
             f"the name {name!r} does not lead to a file inside {folder}; rename the variable, "
             "or keep all variables in one combined file"
         )
     return folder / name
-
-
-def _open_newest(folder: Path, name: str) -> IO[bytes]:
-    path = inside(folder, name)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        return open(folder / COMMITTED / name, "rb")
-    if path.is_file():  # opening a pipe could wait for ever
-        return open(path, "rb")
-    if folder.is_file():
-        with open(folder, "rb") as file:
-            message = impostor(str(folder), "a folder", file.read(HEAD_BYTES))
-        raise DamagedFile(message or f"{folder} is a file; give the folder that holds {name!r}")
-    advice = "the folder is incomplete, or holds another model" if folder.is_dir() else ""
-    raise MissingFile(f"there is no file {path}: {advice or 'the folder does not exist'}")
 
 
 def _identity(file: IO[bytes]) -> tuple[int, int]:
@@ -153,12 +168,17 @@ def _write_draft(path: Path, target: Path, write: Writer) -> None:
         shutil.copymode(target, path)
 
 
-def _commit(draft: Path, folder: Path) -> None:
-    """The rename fails while another save's files are in `COMMITTED`, so those are moved first."""
+def _commit(draft: Path, folder: Path, names: Iterable[str]) -> None:
+    """Fails, and starts again, if another save commits between the record and the rename."""
+    ready = _renamed(draft, _DRAFT, _READY)
+    record = ready / f"{RECORD}-{os.urandom(6).hex()}"
     for attempts_left in reversed(range(_ATTEMPTS)):
         _move_committed(folder)
         try:
-            draft.rename(folder / COMMITTED)
+            with suppress(FileNotFoundError):  # still ready from the last attempt
+                draft.rename(ready)
+            write_record(record, folder, names)
+            ready.rename(folder / COMMITTED)
             return
         except OSError:
             if not attempts_left:
@@ -167,21 +187,21 @@ def _commit(draft: Path, folder: Path) -> None:
 
 def _move_committed(folder: Path) -> None:
     """Another process may be doing the same, so a file or folder may be gone already."""
-    committed = folder / COMMITTED
-    for name in _walk(committed):
-        with suppress(FileNotFoundError):
-            os.replace(committed / name, folder / name)
-    for emptied, _, _ in os.walk(committed, topdown=False):
+    pending = Pending(folder)
+    pending.move()
+    # No other save can commit while the record is there, and theirs are now out of date.
+    for record in pending.records:
+        for ready in folder.glob(f"{_READY}-*"):
+            with suppress(FileNotFoundError):
+                ready.rename(_renamed(ready, _READY, _DRAFT))
+        record.unlink(missing_ok=True)
+    for emptied, _, _ in os.walk(folder / COMMITTED, topdown=False):
         with suppress(OSError):
             os.rmdir(emptied)
 
 
-def _walk(folder: Path) -> list[str]:
-    return [
-        Path(parent, name).relative_to(folder).as_posix()
-        for parent, _, names in os.walk(folder)
-        for name in names
-    ]
+def _renamed(draft: Path, old_prefix: str, new_prefix: str) -> Path:
+    return draft.with_name(new_prefix + draft.name.removeprefix(old_prefix))
 
 
 def _sync_folder(folder: Path) -> None:

@@ -3,13 +3,9 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from refluid.formats.damage import DamagedFile, MissingFile
-from refluid.formats.folder import COMMITTED, StrPath
-
-# In order of preference.
-_PROGRAMS = ["__model__", "*.pdmodel", "model", "__model_combined__", "model.pb", "*.model"]
-_PARAMS = ["__params__", "params", "__params_combined__", "__variables__", "weights", "*.pdiparams"]
-_PARAMS += ["*.params"]
+from refluid.formats.damage import PARAMS_FILES, PROGRAM_FILES, DamagedFile, MissingFile
+from refluid.formats.folder import StrPath
+from refluid.formats.pending import Pending
 
 
 def find_program(path: StrPath) -> Path:
@@ -26,8 +22,11 @@ def find_program(path: StrPath) -> Path:
         _refuse_json([Path(f"{prefix}.json")])
         raise MissingFile(f"there is no model at {path}: give its folder, or its program file")
     inner = sorted(folder for folder in path.iterdir() if folder.is_dir())
-    found = _matching(path, _PROGRAMS) or [
-        file for folder in inner if folder.name[0] != "." for file in _matching(folder, _PROGRAMS)
+    found = _matching(path, PROGRAM_FILES) or [
+        file
+        for folder in inner
+        if folder.name[0] != "."
+        for file in _matching(folder, PROGRAM_FILES)
     ]
     if len(found) > 1:
         names = [str(file.relative_to(path)) for file in found]
@@ -49,10 +48,10 @@ def find_combined(program_file: Path, parameters: list[str]) -> Path | None:
         candidates = [program_file.with_suffix(".pdiparams")]
         if candidates[0].name in files:
             return candidates[0]
-        candidates += _matching(folder, _PARAMS[:-2])
+        candidates += _matching(folder, PARAMS_FILES[:-2])
     else:
         renamed = folder / program_file.name.replace("model", "params")
-        candidates = [renamed] * (renamed != program_file) + _matching(folder, _PARAMS)
+        candidates = [renamed] * (renamed != program_file) + _matching(folder, PARAMS_FILES)
     if not parameters or files.intersection(parameters):
         return None
     expected = candidates[0] if program_file.suffix == ".pdmodel" else None
@@ -61,8 +60,8 @@ def find_combined(program_file: Path, parameters: list[str]) -> Path | None:
 
 def _files(folder: Path) -> set[str]:
     """The names in the last complete save, which may not all have been moved into place."""
-    found = (file for place in (folder, folder / COMMITTED) for file in place.glob("*"))
-    return {file.name for file in found if file.is_file()}
+    waiting = {name for name in Pending(folder).names if "/" not in name}
+    return waiting | {file.name for file in folder.glob("*") if file.is_file()}
 
 
 def _matching(folder: Path, patterns: list[str]) -> list[Path]:

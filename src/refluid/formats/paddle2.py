@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from refluid.formats.damage import Unsupported
 from refluid.ir import BlockDesc, Longs, OpDesc, ProgramDesc, VarDesc, to_dtype
 
 FIRST_VERSION = 2_000_000
 FIRST_WITH_RANK_0 = 2_005_000
 FIRST_TO_FLOOR_QUOTIENTS = 3_000_000
 
+_ADDED_TYPES = {22: "bfloat16", 23: "complex64", 24: "complex128", 32: "float8", 33: "float8"}
+_ADDED_TYPES |= {25: "string", 26: "strings", 27: "vocabulary", 29: "string"}
+_ADDED_TYPES |= {30: "sparse COO", 31: "sparse CSR"}
 _RENAMED_OPERATORS = {
     "elementwise_mod": "remainder",
     "gather": "gather_v2",
@@ -60,10 +64,20 @@ class Variables(list[str]):
     """An attribute whose value is in these variables."""
 
 
+def known_type(code: int) -> int:
+    """A type code from a file, unless it is one of those that Paddle 2 added."""
+    if code in _ADDED_TYPES:
+        raise Unsupported(
+            f"the type is {_ADDED_TYPES[code]}, which Fluid lacks. Export the model with float32 "
+            "and integer tensors alone, or run it with Paddle"
+        )
+    return code
+
+
 def read_scalar(message: Any) -> bool | int | float:
     """A number that carries its own type."""
     if message.type not in (1, 2, 3):
-        raise ValueError("an attribute is a complex number")
+        raise Unsupported("an attribute is a complex number, and refluid has only real ones")
     return (message.b, message.i, message.r)[message.type - 1]
 
 

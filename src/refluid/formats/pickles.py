@@ -10,9 +10,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from refluid.formats.damage import HEAD_BYTES, DamagedFile, explain
+from refluid.formats.damage import CHECKPOINT, HEAD_BYTES, DamagedFile, Unsupported, explain
 from refluid.formats.limits import MAX_PICKLE_DEPTH, MAX_RANK
 from refluid.values import Array
+
+_BY_HAND = "If you trust the file, read it with pickle, and save a dict of its arrays"
 
 
 class DamagedPickle(DamagedFile, pickle.UnpicklingError):
@@ -25,16 +27,16 @@ def read_state(file: IO[bytes], source: str) -> dict[Any, Any]:
     try:
         state = _finished(_Unpickler(data).load(), {}, 0)
         if not isinstance(state, dict):
-            raise ValueError(f"it holds a {type(state).__name__}, not a dict")
+            raise Unsupported(f"it holds a {type(state).__name__}, not a dict. {_BY_HAND}")
     except _MALFORMED as error:
-        cause = {
+        cause: object = {
             EOFError: "the pickle is truncated",
             struct.error: "the pickle is truncated",
             KeyError: "it has an instruction that a pickle of arrays does not use",
-        }.get(type(error), str(error)[:200])
+        }.get(type(error), error if isinstance(error, Unsupported) else str(error)[:200])
         if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
             cause = "the pickle is truncated"  # within a character: arrays are stored as text
-        raise DamagedPickle(explain(source, "a checkpoint", data[:HEAD_BYTES], cause)) from None
+        raise DamagedPickle(explain(source, CHECKPOINT, data[:HEAD_BYTES], cause)) from None
     return state
 
 
@@ -122,9 +124,9 @@ class _Unpickler(pickle._Unpickler):
             "__builtin__", "builtins"
         )
         if spelling not in stand_ins:
-            raise ValueError(
+            raise Unsupported(
                 f"it refers to {spelling[:80]!r}, which could run code; only arrays and plain "
-                "containers are loaded"
+                f"containers are loaded. {_BY_HAND}"
             )
         return stand_ins[spelling]
 
@@ -187,7 +189,9 @@ _Unpickler.dispatch = _instructions()
 
 def _dtype(code: Any, *ignored: Any) -> _Pending:
     if not re.fullmatch(r"[biufc]\d\d?", code):
-        raise ValueError(f"it holds an array of the type {code[:20]!r}; only numbers are loaded")
+        raise Unsupported(
+            f"it holds an array of the type {code[:20]!r}; only numbers are loaded. {_BY_HAND}"
+        )
     return _Pending(lambda state: np.dtype(code).newbyteorder(">" if state[1] == ">" else "<"))
 
 

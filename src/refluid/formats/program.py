@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from refluid.formats import paddle2
-from refluid.formats.damage import HEAD_BYTES, DamagedFile, explain
+from refluid.formats.damage import (
+    HEAD_BYTES,
+    PROGRAM,
+    DamagedFile,
+    Unsupported,
+    explain,
+    in_context,
+)
 from refluid.formats.limits import MAX_BLOCK_DEPTH, MAX_LOD_LEVELS, MAX_PROGRAM_BYTES, MAX_RANK
 from refluid.formats.schema import new_message, parse_message
 from refluid.ir import (
@@ -86,7 +93,7 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
         paddle2.translate(program, paddle2.version_of(message))
     except ValueError as cause:
         head = bytes(data[:HEAD_BYTES])
-        raise DamagedFile(explain(source, "a Fluid program", head, cause)) from None
+        raise DamagedFile(explain(source, PROGRAM, head, cause)) from None
     return program
 
 
@@ -115,7 +122,7 @@ def _read_block(block: Any) -> BlockDesc:
 def _read_var(message: Any) -> VarDesc:
     name, declared = _text(message.name), message.type
     try:
-        kind = VarType(declared.kind)
+        kind = VarType(paddle2.known_type(declared.kind))
         if kind == VarType.SELECTED_ROWS:
             var = _read_tensor_type(declared.selected_rows, 0)
         else:
@@ -123,7 +130,7 @@ def _read_var(message: Any) -> VarDesc:
             var = _read_tensor_type(nested.tensor, nested.lod_level)
         var.yields = [_read_tensor_type(t.tensor, t.lod_level) for t in declared.reader.lod_tensor]
     except ValueError as cause:
-        raise ValueError(f"in the variable {name!r}, {cause}") from None
+        raise in_context(f"in the variable {name!r}", cause) from None
     var.name, var.kind = name, kind
     var.persistable, var.need_check_feed = message.persistable, message.need_check_feed
     return var
@@ -138,7 +145,8 @@ def _read_tensor_type(tensor: Any, lod_level: int) -> VarDesc:
         raise ValueError(f"the rank {len(tensor.dims)} is above the limit of {MAX_RANK}")
     if lod_level > MAX_LOD_LEVELS:
         raise ValueError(f"the LoD level {lod_level} is above the limit of {MAX_LOD_LEVELS}")
-    dtype = to_dtype(tensor.data_type if tensor.HasField("data_type") else VarType.FP32)
+    code = tensor.data_type if tensor.HasField("data_type") else VarType.FP32
+    dtype = to_dtype(paddle2.known_type(code))
     # Fluid's shape rules multiply unknown sizes, so any negative number stands for one.
     shape = tuple(max(size, -1) for size in tensor.dims)
     return VarDesc("", dtype=dtype, shape=shape, lod_level=max(lod_level, 0))
@@ -152,7 +160,7 @@ def _read_op(message: Any) -> OpDesc:
     op = OpDesc(_text(message.type), inputs, outputs)
     for attr in message.attrs:
         if not 0 <= attr.type < len(ATTRIBUTE_FIELDS):
-            raise ValueError(
+            raise Unsupported(
                 f"the attribute {_text(attr.name)!r} of {op.type!r} has the type {attr.type}, "
                 "which neither Fluid nor Paddle 2 knows; a later Paddle may have saved it"
             )

@@ -8,8 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from refluid.formats.damage import HEAD_BYTES, DamagedFile, explain
+from refluid.formats.damage import HEAD_BYTES, TENSORS, DamagedFile, explain, in_context
 from refluid.formats.limits import MAX_LOD_LEVELS, MAX_RANK
+from refluid.formats.paddle2 import known_type
 from refluid.formats.schema import new_message, parse_message
 from refluid.ir import EnforceNotMet, VarDesc, VarType, dtype_code, to_dtype
 from refluid.values import Array, SparseRows, Tensor, checked_lod, dense
@@ -37,10 +38,8 @@ def read_tensors(
             tensors.append(stream.selected_rows() if sparse else stream.lod_tensor())
         except (ValueError, EnforceNotMet) as error:
             file.seek(0)
-            cause = f"in {var.name!r}, {error}"
-            raise DamagedFile(
-                explain(source, "tensor data", file.read(HEAD_BYTES), cause)
-            ) from None
+            cause = in_context(f"in {var.name!r}", error)
+            raise DamagedFile(explain(source, TENSORS, file.read(HEAD_BYTES), cause)) from None
     if combined and stream.remaining:
         raise DamagedFile(
             f"{source} has {stream.remaining:,} bytes left after its {len(tensors)} tensors. A "
@@ -124,7 +123,7 @@ class _Stream:
         if size > _MAX_DESCRIPTION_BYTES:
             raise ValueError(f"a description of {size:,} bytes passes the rank limit of {MAX_RANK}")
         description = parse_message("Tensor", self._array("u1", [size], "the header").tobytes())
-        dtype, shape = to_dtype(description.data_type), list(description.dims) or [1]
+        dtype, shape = to_dtype(known_type(description.data_type)), list(description.dims) or [1]
         if len(shape) > MAX_RANK or min(shape) < 0:
             raise ValueError(f"the shape {shape} is negative, or above the rank limit {MAX_RANK}")
         values = self._array(dtype, shape, f"the data of {dtype}{shape}")

@@ -36,8 +36,8 @@ def verify_model(program: ProgramDesc, source: str) -> None:
     if unknown:
         raise UnknownOperator(
             f"{source} has operators that are not registered: {unknown!r:.600}.\n"
-            "Either refluid does not have them yet, or the file is damaged. If they are your "
-            "own, import the module that defines them first."
+            "refluid does not have them yet: run the model with Paddle, or define them "
+            "(docs/custom-operators.md). If they are your own, import their module first."
         )
     for block in program.blocks:
         for op in block.ops:
@@ -47,7 +47,8 @@ def verify_model(program: ProgramDesc, source: str) -> None:
             except EnforceNotMet as error:
                 raise DamagedFile(
                     f"{source}: in the operator {op.type!r} of block {block.idx}, {error}.\n"
-                    "The file is damaged, or a later Paddle saved it; copy or save it again."
+                    "refluid does not have this form of the operator. If a later Paddle saved the "
+                    "file, run it with that; if the file was altered, copy or save it again."
                 ) from None
 
 
