@@ -47,3 +47,31 @@ def test_argument_checks():
         data_feeder.check_variable_and_dtype(x, "x", ["float32"], "mine")
     with pytest.raises(TypeError, match="must be a Variable, not a list"):
         data_feeder.check_variable_and_dtype([], "x", ["int32"], "mine")
+
+
+def test_a_reader_may_fill_one_list_again():
+    def samples():
+        ids = []
+        for number in range(3):
+            ids.append(number)
+            yield (ids,)
+
+    feeder = fluid.DataFeeder([fluid.data("x", [None, 1], "int64", 1)], fluid.CPUPlace())
+    tensor = feeder.feed(samples())["x"]
+    assert (np.ravel(tensor).tolist(), tensor.lod()) == ([0, 0, 1, 0, 1, 2], [[0, 1, 3, 6]])
+
+
+def test_numbers_and_arrays_of_one_may_be_mixed():
+    feeder = fluid.DataFeeder([fluid.data("x", [None, 1], "int64")], fluid.CPUPlace())
+    assert np.array(feeder.feed([(1,), (np.array([2]),)])["x"]).tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize("values", [[1.5, 2.5], np.int32([1, 2]), np.float32([0.5, 1]), [1, 2]])
+def test_a_list_of_sequences_keeps_its_dtype(values):
+    array = np.array(fluid.create_lod_tensor([values], [[2]], fluid.CPUPlace()))
+    assert array.dtype == np.array(values).dtype and array.ravel().tolist() == list(values)
+
+
+@pytest.mark.parametrize("lengths", [np.float32([1, 2]), np.array([[1], [2]]), [1, np.array([2])]])
+def test_lengths_may_be_any_whole_numbers(lengths):
+    assert fluid.create_lod_tensor(np.zeros(3), [lengths], fluid.CPUPlace()).lod() == [[0, 1, 3]]

@@ -104,3 +104,14 @@ def test_trainers_share_batches_evenly(monkeypatch):
     monkeypatch.setenv("PADDLE_TRAINERS_NUM", "3")
     monkeypatch.setenv("PADDLE_TRAINER_ID", "1")
     assert list(fluid.contrib.reader.distributed_batch_reader(counting(8))()) == [1, 4]
+
+
+def test_firstn_reads_one_sample_more_than_it_gives():
+    shared = iter(range(9))
+    first = fluid.io.firstn(lambda: shared, 2)
+    assert (list(first()), list(first())) == ([0, 1], [3, 4])
+
+
+def test_a_reader_s_process_may_start_others():
+    inner = fluid.io.multiprocess_reader([lambda: [1, 2]])
+    assert list(fluid.io.multiprocess_reader([inner])()) == [1, 2]

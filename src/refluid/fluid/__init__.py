@@ -23,6 +23,7 @@ from refluid.fluid import (
     install_check,
     io,
     layer_helper,
+    layer_helper_base,
     layers,
     lod_tensor,
     log_helper,
@@ -105,6 +106,7 @@ spellings.also_import_as(layers, layers, "io loss metric_op nn ops rnn tensor")
 spellings.also_import_as(core, sys.modules[__name__], "core_avx")
 for _module in (layers.control_flow, layers.learning_rate_scheduler, layers.sequence_lod):
     spellings.explain_missing_names(_module, fallback=layers)
-for _module in (contrib, contrib.layers, core, dygraph, framework, incubate, io, layers, optimizer):
+for _module in (contrib, contrib.layers, core, dygraph, incubate, io, layers, optimizer):
     spellings.explain_missing_names(_module)
+spellings.explain_missing_names(framework, fallback=sys.modules[__name__])
 spellings.explain_missing_names(sys.modules[__name__])

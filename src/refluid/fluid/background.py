@@ -46,8 +46,12 @@ class Channel:
             if self._items:
                 self._changed.notify_all()
                 return self._items.popleft()
+        raise self.take_error() or StopIteration
+
+    def take_error(self) -> BaseException | None:
+        """The error that closed the queue, once. Kept, it would keep its traceback's frames."""
         error, self._error = self._error, None
-        raise StopIteration if error is None else error
+        return error
 
     def close(self, error: BaseException | None = None) -> None:
         """Take no more items. After those that wait, the consumer gets the error or the end."""
@@ -87,9 +91,11 @@ class Prefetched:
         """Let the reader come to rest, so that it can be started again."""
         self.channel.close()
         self._thread.join(_GRACE_SECONDS)
+        self.channel.take_error()
 
     def __del__(self) -> None:
         self.channel.close()
+        self.channel.take_error()
 
 
 def _fill(channel: Channel, reader: Reader) -> None:
@@ -136,6 +142,9 @@ def in_processes(
 
 def _serve(reader: Reader, capacity: int, outbox: Any, inboxes: list[Any]) -> None:
     """Send each item in a list of one, and then an empty list or the error."""
+    from multiprocessing import current_process
+
+    current_process().daemon = False  # a daemon may not start processes, as some readers do
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     for inbox in inboxes:  # so that writing fails once the parent has gone
@@ -169,6 +178,9 @@ def _received(inbox: Any, process: Any) -> list[Any]:
             f"a reader's process ended with the status {process.exitcode} before its data did; "
             "-9 usually means that the machine ran out of memory"
         ) from None
-    if isinstance(message, Exception):
+    if not isinstance(message, Exception):
+        return message
+    try:
         raise message
-    return message
+    finally:
+        del message  # else it and this frame keep each other, and the caller's frames, alive

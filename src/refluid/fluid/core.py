@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from refluid.fluid.dygraph import Layer
 from refluid.fluid.flags import set_num_threads
 from refluid.fluid.framework.descs import AttrType
 from refluid.fluid.framework.descs import BlockDescView as BlockDesc

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from refluid.fluid.background import Reader
-from refluid.fluid.framework import Program, Variable, default_main_program
+from refluid.fluid.framework import Program, Variable, default_main_program, in_dygraph_mode
 from refluid.fluid.places import cpu_places
 from refluid.fluid.reader_decorators import chunks
 from refluid.ir import to_dtype
-from refluid.values import Level, LoDTensor, Place, dense, hold
+from refluid.values import Array, Level, LoDTensor, Place, dense, hold
 
 
 class DataFeeder:
@@ -22,7 +22,10 @@ class DataFeeder:
         block = (program or default_main_program()).global_block()
         variables = [block.var(each) if isinstance(each, str) else each for each in feed_list]
         for variable in variables:
-            check_type(variable, "each item of feed_list", Variable, "DataFeeder")
+            if not isinstance(variable, Variable):
+                raise TypeError(
+                    f"each item of feed_list must be a Variable, not a {type(variable).__name__}"
+                )
         self.place = place
         self.feed_names = [variable.name for variable in variables]
         self.feed_dtypes = [variable.dtype for variable in variables]
@@ -31,14 +34,16 @@ class DataFeeder:
 
     def feed(self, iterable: Iterable[Sequence[Any]]) -> dict[str, LoDTensor]:
         """One batch, by name. A field with a LoD is a list, nested once for each level."""
-        samples, names = list(iterable), self.feed_names
-        for sample in samples:
+        names = self.feed_names
+        fields = zip(self.feed_lod_level, self.feed_shapes, self.feed_dtypes, names)
+        converters = [DataToLoDTensorConverter(self.place, *field) for field in fields]
+        for sample in iterable:
             assert len(sample) == len(names), (
                 f"a sample has {len(sample)} fields, but feed_list has {len(names)}: {names}"
             )
-        columns = zip(*samples) if samples else [()] * len(names)
-        fields = zip(names, columns, self.feed_shapes, self.feed_dtypes, self.feed_lod_level)
-        return {field[0]: _stacked(*field) for field in fields}
+            for converter, value in zip(converters, sample):
+                converter.feed(value)
+        return {name: converter.done() for name, converter in zip(names, converters)}
 
     def feed_parallel(
         self, iterable: Collection[Any], num_places: int | None = None
@@ -67,24 +72,60 @@ class DataFeeder:
         return feeds
 
 
-def _stacked(name: str, rows: Any, shape: Sequence[int], dtype: Any, lod_level: int) -> LoDTensor:
-    lod = []
-    try:
-        for _ in range(lod_level):
-            lod.append(Level.from_lengths(np.fromiter(map(len, rows), np.int64, len(rows))))
-            rows = [row for sequence in rows for row in sequence]
-        array = np.array(rows, to_dtype(dtype))
-        if shape and list(shape).count(-1) < 2 and array.ndim != len(shape):
-            array = array.reshape(shape)
-        if lod and len(array) != lod[-1].total:
-            raise ValueError(f"they make {len(array)} rows, but hold {lod[-1].total} items")
-    except (TypeError, ValueError, OverflowError) as error:
-        raise type(error)(
-            f"the samples do not fit {name!r}, which is declared as {to_dtype(dtype)}"
-            f"{list(shape)} with lod_level={lod_level}: {error}\n"
+class DataToLoDTensorConverter:
+    """Gathers one field of some samples into a tensor."""
+
+    def __init__(
+        self, place: Place, lod_level: int, shape: Sequence[int], dtype: Any, name: str = "a field"
+    ) -> None:
+        self.lod_level, self.shape, self.dtype = lod_level, shape, to_dtype(dtype)
+        self._name = name
+        self._reset()
+
+    def feed(self, data: Any) -> None:
+        """Add one sample's value. Its lists are read now, since a reader may fill them again."""
+        rows = [data]
+        try:
+            for lengths in self.lod:
+                lengths += map(len, rows)
+                rows = [row for sequence in rows for row in sequence]
+        except TypeError as error:
+            raise self._explained(error) from None
+        self.data += rows
+
+    def done(self) -> LoDTensor:
+        """The tensor of all that was fed since the last call."""
+        lod, shape = tuple(map(Level.from_lengths, self.lod)), self.shape
+        try:
+            array = _stacked(self.data, self.dtype)
+            if shape and list(shape).count(-1) < 2 and array.ndim != len(shape):
+                array = array.reshape(shape)
+            if lod and len(array) != lod[-1].total:
+                raise ValueError(f"they make {len(array)} rows, but hold {lod[-1].total} items")
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self._explained(error) from None
+        self._reset()
+        return hold(dense(array, lod))
+
+    def _reset(self) -> None:
+        self.data: list[Any] = []
+        self.lod: list[list[int]] = [[] for _ in range(self.lod_level)]
+
+    def _explained(self, error: Exception) -> Exception:
+        return type(error)(
+            f"the samples do not fit {self._name!r}, which is declared as {self.dtype}"
+            f"{list(self.shape)} with lod_level={self.lod_level}: {error}\n"
             "Samples must agree in shape, unless lod_level says that their lengths vary"
-        ) from None
-    return hold(dense(array, tuple(lod)))
+        )
+
+
+def _stacked(rows: list[Any], dtype: np.dtype) -> Array:
+    try:
+        return np.array(rows, dtype)
+    except ValueError:
+        if any(np.size(row) != 1 for row in rows):
+            raise
+    return np.array([np.ravel(row)[0] for row in rows], dtype)  # numbers among arrays of one
 
 
 def convert_dtype(dtype: Any) -> str:
@@ -95,8 +136,8 @@ def convert_dtype(dtype: Any) -> str:
 def check_type(
     input: Any, input_name: str, expected_type: Any, op_name: str, extra_message: str = ""
 ) -> None:
-    """Refuse an argument of another class."""
-    if not isinstance(input, expected_type):
+    """Refuse an argument of another class, in a static program."""
+    if not in_dygraph_mode() and not isinstance(input, expected_type):
         kinds = expected_type if isinstance(expected_type, tuple) else (expected_type,)
         raise TypeError(
             f"{op_name}: {input_name} must be a {' or '.join(kind.__name__ for kind in kinds)}, "
@@ -111,8 +152,8 @@ def check_dtype(
     op_name: str,
     extra_message: str = "",
 ) -> None:
-    """Refuse a dtype that is not among those named."""
-    if (found := convert_dtype(input_dtype)) not in expected_dtype:
+    """Refuse a dtype that is not among those named, in a static program."""
+    if not in_dygraph_mode() and (found := convert_dtype(input_dtype)) not in expected_dtype:
         raise TypeError(
             f"{op_name}: {input_name} holds {found}, but must hold one of {expected_dtype}. "
             f"{extra_message}".rstrip()

@@ -11,13 +11,14 @@ from refluid.values import LoDTensor, Place
 def create_lod_tensor(
     data: Any, recursive_seq_lens: Sequence[Sequence[int]], place: Place
 ) -> LoDTensor:
-    """A LoDTensor from lengths, one list per level, and rows or a list of sequences of ids."""
+    """A LoDTensor from lengths, one list per level, and rows or a list of sequences."""
     if isinstance(data, list):
         lengths = [len(sequence) for sequence in data]
         assert [lengths] == [list(level) for level in recursive_seq_lens], (
             f"the sequences have the lengths {lengths}, not {recursive_seq_lens}"
         )
-        data = np.array([item for sequence in data for item in sequence], np.int64)[..., None]
+        data = np.array([item for sequence in data for item in sequence])[..., None]
+        data = data if data.size else data.astype(np.int64)
     elif not isinstance(data, np.ndarray | LoDTensor):
         raise TypeError(f"data must be an array, a LoDTensor or a list, not {type(data).__name__}")
     tensor = LoDTensor()

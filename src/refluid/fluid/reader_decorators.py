@@ -1,6 +1,7 @@
 """Readers made of other readers. A reader is a function that returns an iterable of samples."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -39,7 +40,7 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """A reader of lists of `batch_size` samples."""
     if int(batch_size) <= 0:
         raise ValueError(f"batch_size must be positive, not {batch_size}")
-    return lambda: chunks(reader(), int(batch_size), drop_last)
+    return lambda: chunks(reader(), int(batch_size), drop_last or drop_last is None)
 
 
 def cache(reader: Reader) -> Reader:
@@ -57,7 +58,7 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
     """Shuffle each run of `buf_size` samples, with Python's `random` module."""
 
     def shuffled() -> Iterator[Any]:
-        for chunk in chunks(reader(), max(1, int(min(buf_size, 2**62)))):
+        for chunk in chunks(reader(), max(1, math.ceil(min(buf_size, 2**62)))):
             random.shuffle(chunk)
             yield from chunk
 
@@ -101,9 +102,10 @@ def buffered(reader: Reader, size: int) -> Reader:
 
 
 def firstn(reader: Reader, n: int) -> Reader:
-    """The first `n` samples, or all if `n` is negative."""
-    limit = int(n) if n is not None and 0 <= n < 2**62 else None
-    return lambda: (sample for sample in itertools.islice(reader(), limit))
+    """The first `n` samples, or all if `n` is negative. As in Fluid, one more is read."""
+    return lambda: (
+        sample for _, sample in itertools.takewhile(lambda x: x[0] != n, enumerate(reader()))
+    )
 
 
 def xmap_readers(

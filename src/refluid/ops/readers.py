@@ -14,7 +14,7 @@ class Source(Protocol):
         """One tensor for each variable. Raises EOFException after the last batch."""
 
 
-# Programs are plain data, so they hold a key. A source lasts as long as its user keeps it.
+# Programs are plain data, so they hold a key. A source lasts while it is kept or running.
 SOURCES: WeakValueDictionary[str, Source] = WeakValueDictionary()
 
 

@@ -3,6 +3,7 @@
 Each has `read()`, which checks its contents and gives the engine a Tensor, or None if empty.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from refluid.ir import EnforceNotMet, VarType, dtype_code, need, to_dtype
 from refluid.values.device import on_host
-from refluid.values.lod import Level, LoD, checked_lod
+from refluid.values.lod import Level, LoD, checked_lod, whole_numbers
 from refluid.values.place import CPUPlace, Place
 from refluid.values.sparse_rows import SparseRows
 from refluid.values.tensor import Array, Spec, Tensor
@@ -24,7 +25,7 @@ class LoDTensor:
         self._array: Array | None = None
         self._lod: LoD = ()
         self._checked: Tensor | None = None
-        if recursive_sequence_lengths:
+        if isinstance(recursive_sequence_lengths, np.ndarray) or recursive_sequence_lengths:
             self.set_recursive_sequence_lengths(recursive_sequence_lengths)
 
     def read(self) -> Tensor | None:
@@ -85,18 +86,16 @@ class LoDTensor:
         self, recursive_sequence_lengths: Iterable[Sequence[int]]
     ) -> None:
         """Group the rows by lengths, such as `[[2, 3]]`."""
-        levels = [np.asarray(level) for level in recursive_sequence_lengths]
+        levels: list[Any] = list(map(whole_numbers, recursive_sequence_lengths))
         need(
-            all(n.ndim == 1 and (n.dtype.kind in "iu" or not n.size) for n in levels),
+            all(level is not None for level in levels),
             "sequence lengths are a list of lists of integers, such as [[2, 3]]",
         )
         self.set_lod(map(Level.from_lengths, levels))
 
     def has_valid_recursive_sequence_lengths(self) -> bool:
-        """Whether the LoD covers exactly the rows that there are."""
-        return not self._lod or (
-            self._array is not None and self._lod[-1].total == len(self._array)
-        )
+        """Whether the LoD covers exactly the rows that there are, if any have been set."""
+        return not self._lod or self._array is None or self._lod[-1].total == len(self._array)
 
     def shape(self) -> list[int]:
         return [0] if self._array is None else list(self._array.shape)
@@ -106,9 +105,22 @@ class LoDTensor:
         return np.array([] if self._array is None else on_host(self._array), dtype)
 
     def __getitem__(self, index: Any) -> "LoDTensor":
-        part = LoDTensor()
-        part.set(np.asarray(on_host(self._array))[index])
+        """A copy of a part. As in Fluid, an integer leaves its axis with the size 1."""
+        array, part = np.asarray(on_host(self._array)), LoDTensor()
+        array[index]  # raises the IndexError that ends a loop
+        indices = index if isinstance(index, tuple) else (index,)
+        kept = (slice(i, i + 1 or None) if isinstance(i, int | np.integer) else i for i in indices)
+        part.set(array[tuple(kept)])
         return part
+
+    def __copy__(self) -> "LoDTensor":
+        # Never shares the array: an update in place would go unseen by the other's cache.
+        copy = LoDTensor()
+        copy._array, copy._lod = None if self._array is None else np.array(self), self._lod
+        return copy
+
+    def _copy(self, place: Place | None = None) -> "LoDTensor":
+        return self.__copy__()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_checked": None}
@@ -124,6 +136,13 @@ class LoDTensor:
 
     def _get_float_element(self, index: int) -> float:
         return float(np.ravel(self)[index])
+
+    def _set_float_element(self, index: int, value: float) -> None:
+        array = np.array(self)
+        array.flat[index] = value
+        self.set(array)
+
+    _get_double_element, _set_double_element = _get_float_element, _set_float_element
 
     def _place(self) -> Place:
         return CPUPlace()
@@ -169,6 +188,9 @@ class SelectedRows:
 
     def set_height(self, height: int) -> None:
         self._height = height
+
+    def numel(self) -> int:
+        return math.prod(self._values.shape())
 
     def sync_index(self) -> None:
         """Does nothing: there is no index to keep up."""

@@ -111,12 +111,20 @@ def checked_lod(levels: Iterable[Any], rows: int | None) -> LoD:
 
 
 def _level(offsets: Any) -> Level:
-    array = np.asarray(on_host(offsets))
-    need(
-        array.ndim == 1 and (array.dtype.kind in "iu" or not array.size),
-        "a LoD is a list of lists of integers, such as [[0, 2, 5]]",
-    )
-    return Level(array)
+    array = whole_numbers(offsets)
+    need(array is not None, "a LoD is a list of lists of integers, such as [[0, 2, 5]]")
+    return Level(array)  # type: ignore[arg-type]
+
+
+def whole_numbers(items: Any) -> Indices | None:
+    """A list of integers, each of which may be a float or an array of one. None for any other."""
+    if isinstance(items, list | tuple) and np.ndarray in set(map(type, items)):
+        items = [item.item() if np.shape(item) == (1,) else item for item in items]
+    array = np.asarray(on_host(items))
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.dtype.kind == "f" and ((array == array.round()) & (abs(array) < 2**53)).all():
+        array = array.astype(np.int64)
+    return array if array.ndim == 1 and array.dtype.kind in "iu" else None
 
 
 def select_items(lod: LoD, items: Indices) -> tuple[Indices, LoD]:

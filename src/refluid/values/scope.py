@@ -34,6 +34,24 @@ class ScopeVariable:
     def get_bytes(self) -> bytes:
         return self._as(bytes)
 
+    def set_int(self, value: int) -> None:
+        self.holder = int(value)
+
+    def get_int(self) -> int:
+        return self._as(int)
+
+    def is_int(self) -> bool:
+        return isinstance(self.holder, int)
+
+    def set_float(self, value: float) -> None:
+        self.holder = float(np.float32(value))
+
+    def get_float(self) -> float:
+        return self._as(float)
+
+    def is_float(self) -> bool:
+        return isinstance(self.holder, float)
+
     def read(self) -> Tensor | None:
         if isinstance(self.holder, _HOLDERS):
             return self.holder.read()

@@ -1,3 +1,4 @@
+import codecs
 import gzip
 import io
 
@@ -76,7 +77,6 @@ def test_packed_files(tmp_path, command):
         ("1 5.5 2 1 1", "'ids' takes integers"),
         ("1 5 2 1,5 1", "'x' takes numbers"),
         ("1 5 3 1 1 1", "3 values, but its shape needs 2"),
-        ("1 5 2 1 1 4", "follows the last slot"),
         (f"1 {2**64} 2 1 1", "64 bits"),
         (f"{2**62} 1", "values follow"),
         ("1 1 2 1e39 1", "numbers that fit float32"),
@@ -175,3 +175,76 @@ def test_generators_write_slot_lines(monkeypatch, capsys, base, kind):
     assert capsys.readouterr().out == "2 1 2 1 1\n1 3 1 1\n1 9 1 1\n"
     with pytest.raises(ValueError, match="'ids' must be a list of at least one"):
         Words()._gen_str([("ids", [])])
+
+
+def labels(tmp_path, *texts, batch_size=1, label=None):
+    dataset = fluid.DatasetFactory().create_dataset()
+    dataset.set_use_var([layers.data("label", [1], dtype="int64") if label is None else label])
+    dataset.set_filelist([write(tmp_path / str(i), text)[0] for i, text in enumerate(texts)])
+    dataset.set_batch_size(batch_size)
+    return dataset
+
+
+def rounds(dataset, places=1, name="label"):
+    loader = fluid.io.DataLoader.from_dataset(dataset, fluid.cpu_places(places))
+    return [[np.array(feed[name]).item() for feed in feeds] for feeds in loader]
+
+
+def test_what_follows_the_last_slot_is_ignored(tmp_path):
+    dataset = labels(tmp_path, "1 1 # first\n1 2 7\n1 3#note\n1 4.0\n1 5,\n1 6 0 0\n")
+    assert rounds(dataset) == [[1], [2], [3], [4], [5], [6]]
+
+
+def test_signed_and_unsigned_ids_may_share_a_file(tmp_path):
+    assert rounds(labels(tmp_path, f"1 -2\n1 {2**64 - 1}\n")) == [[-2], [-1]]
+
+
+@pytest.mark.parametrize("order", ["LE", "BE"])
+def test_a_file_in_utf16(tmp_path, order):
+    path, text = tmp_path / "part", TEXT.encode(f"utf-16-{order}")
+    path.write_bytes(getattr(codecs, f"BOM_UTF16_{order}") + text)
+    assert batches(make([path])) == BATCHES
+    with pytest.raises(EnforceNotMet, match="that file is in UTF-16"):
+        batches(make([path], command="false"))
+    path.write_bytes(text)
+    with pytest.raises(EnforceNotMet, match=r"UTF-16 .* save the file as UTF-8"):
+        batches(make([path]))
+
+
+def test_a_second_set_use_var_adds_slots(tmp_path):
+    dataset = labels(tmp_path, "1 1 1 2\n")
+    dataset.set_use_var([layers.data("other", [1], dtype="int64")])
+    assert (rounds(dataset), rounds(dataset, name="other")) == ([[1]], [[2]])
+
+
+def test_a_long_file_fills_the_places_of_a_short_one(tmp_path):
+    dataset = labels(tmp_path, "1 1\n1 2\n1 3\n1 4\n1 5\n1 6\n", "1 9\n")
+    assert rounds(dataset, 2) == [[1, 9], [2, 3], [4, 5]]
+
+
+def total_over(dataset, value):
+    total = layers.create_global_var([1], 0, "float32", True)
+    layers.assign(total + layers.reduce_sum(value), total)
+    executor = fluid.Executor()
+    executor.run(fluid.default_startup_program())
+    executor.train_from_dataset(dataset=dataset)
+    return np.array(fluid.global_scope().find_var(total.name).get_tensor()).item()
+
+
+@pytest.mark.parametrize("shape, lod_level", [([None], 1), ([None, 3], 1), ([2, 1], 0)])
+def test_batches_need_not_have_the_declared_shape(tmp_path, shape, lod_level):
+    label = fluid.data("label", shape, "int64", lod_level)
+    dataset = labels(tmp_path, "1 1\n1 2\n1 4\n", batch_size=2, label=label)
+    assert total_over(dataset, layers.cast(label, "float32")) == 7
+    assert label.desc.need_check_feed()
+
+
+def test_a_dense_slot_of_several_rows_is_a_sequence_too(tmp_path):
+    label = layers.data("label", [1])
+    dataset = labels(tmp_path, "2 1 2\n1 4\n", batch_size=2, label=label)
+    assert total_over(dataset, layers.sequence_softmax(label)) == pytest.approx(2)
+
+
+def test_a_string_is_a_value_for_each_character():
+    generator = data_generator.MultiSlotStringDataGenerator()
+    assert generator._gen_str([("words", ["3", "45"]), ("label", "12")]) == "2 3 45 2 1 2\n"

@@ -121,3 +121,15 @@ def test_a_buffer_is_bytes():
     buffer.reset(np.array([7], "int32"))
     buffer.resize(8)
     assert buffer.int32_data() == [7, 0] and buffer.tolist("int64") == [7]
+
+
+def test_run_fills_the_zero_copy_outputs_too(tmp_path, expected):
+    predictor = predictor_for(tmp_path)
+    output = predictor.get_output_tensor(predictor.get_output_names()[0])
+    predictor.run([PaddleTensor(IDS, lod=LOD)])
+    np.testing.assert_allclose(output.copy_to_cpu(), expected, atol=1e-6)
+    assert output.lod() == LOD
+    with pytest.raises(EnforceNotMet):
+        predictor.run([PaddleTensor(IDS + 1000, lod=LOD)])
+    with pytest.raises(EnforceNotMet, match="is empty"):
+        output.copy_to_cpu()

@@ -160,3 +160,28 @@ print(len(next(iter(loader))))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"1\n", b"")
+
+
+def test_dense_samples_may_have_further_fields():
+    loader = DataLoader.from_generator([fluid.data("x", [None, 1])], 2)
+    [[feed]] = loader.set_sample_generator(lambda: [(1, "a.jpg"), (2, "b.jpg")], 2)
+    assert np.array(feed["x"]).tolist() == [[1], [2]]
+
+
+def test_a_started_loader_lasts_without_its_user():
+    x = fluid.data("x", [None, 1])
+    DataLoader.from_generator([x], 2, iterable=False).set_sample_generator(dense_samples, 5).start()
+    assert fluid.Executor().run(fetch_list=[x])[0].ravel().tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(EOFException):
+        fluid.Executor().run(fetch_list=[x])
+
+
+def test_workers_serve_an_endless_sampler_and_one_place_without_a_list():
+    endless = ([index] for index in itertools.cycle([1, 0]))
+    dataset = [np.float32([5]), np.float32([6])]
+    loader = DataLoader(dataset, return_list=True, batch_sampler=endless, num_workers=2)
+    assert [np.array(x).tolist() for [x] in itertools.islice(loader, 3)] == [[[6]], [[5]], [[6]]]
+
+
+def test_a_pass_has_its_loader_s_length():
+    assert len(iter(DataLoader([np.zeros(1)] * 5, return_list=True, batch_size=2))) == 3

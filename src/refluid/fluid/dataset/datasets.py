@@ -1,6 +1,5 @@
 """Datasets: lists of slot files, and the batches that they give."""
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from refluid.ir import need, to_dtype
 from refluid.values import Level, LoDTensor
 
 Samples = list[Column]
+Feed = dict[str, LoDTensor]
 _TYPE_NAMES = {"float32": "float", "int64": "uint64"}
 
 
@@ -35,7 +35,7 @@ class DatasetBase:
         self._leading: dict[str, bool] = {}  # slots that come first in the files and feed nothing
 
     def set_use_var(self, var_list: Iterable[Variable]) -> None:
-        """The variables that the files' slots feed, in order."""
+        """The variables that the files' slots feed, in order. A further call adds new ones."""
         slots = [
             Slot(x.name, to_dtype(x.dtype), None if x.lod_level else tuple(x.shape))
             for x in var_list
@@ -43,7 +43,8 @@ class DatasetBase:
         for name, dtype, _ in slots:
             if str(dtype) not in _TYPE_NAMES:
                 raise ValueError(f"{name!r} is {dtype}, but a slot is float32 or int64")
-        self._slots = slots
+        is_repeated = {slot.name for slot in slots} & {slot.name for slot in self._slots}
+        self._slots = slots if is_repeated else self._slots + slots
 
     def set_filelist(self, filelist: Iterable[str | os.PathLike[str]]) -> None:
         """The files to read. Those that end in `.gz` are unpacked."""
@@ -109,16 +110,18 @@ class DatasetBase:
         """The samples of each stream."""
         return [self._read(self.filelist[first::count]) for first in range(count)]
 
-    def _rounds(
-        self, streams: int, drop_last: bool = False
-    ) -> Iterator[list[dict[str, LoDTensor]]]:
-        """The next feed of each stream that still has one."""
-        batches = [self._batches(share, drop_last) for share in self._shares(max(streams, 1))]
-        return ([feed for feed in feeds if feed] for feeds in itertools.zip_longest(*batches))
+    def _streams(
+        self, count: int, drop_last: bool = False, dense_lod: bool = False
+    ) -> list[Iterator[Feed]]:
+        """The batches of each stream."""
+        return [self._batches(share, drop_last, dense_lod) for share in self._shares(max(count, 1))]
 
-    def _batches(self, share: Iterable[Samples], drop_last: bool) -> Iterator[dict[str, LoDTensor]]:
-        def feed(samples: Samples) -> dict[str, LoDTensor]:
-            return {slot.name: column.tensor(slot) for slot, column in zip(self._slots, samples)}
+    def _batches(
+        self, share: Iterable[Samples], drop_last: bool, dense_lod: bool
+    ) -> Iterator[Feed]:
+        def feed(samples: Samples) -> Feed:
+            columns = zip(self._slots, samples)
+            return {slot.name: column.tensor(slot, dense_lod) for slot, column in columns}
 
         size, rest = self._batch_size, None
         for part in share:

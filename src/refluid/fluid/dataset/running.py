@@ -1,14 +1,16 @@
 """Running a program on every batch of a dataset."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from refluid.fluid.background import Prefetched
 from refluid.fluid.dataset.datasets import DatasetBase
-from refluid.fluid.framework import Variable
+from refluid.fluid.framework import Program, Variable, default_main_program
 from refluid.values import Scope
 
 
@@ -43,16 +45,19 @@ def run_dataset(
     printed, labels = list(fetch_list or ()), list(fetch_info or ())
     assert len(printed) == len(labels), f"{len(labels)} fetch_info for {len(printed)} in fetch_list"
     watched = dict(fetch_handler.var_dict) if fetch_handler else {}
-    program = getattr(program, "_program", program)  # a CompiledProgram would split each batch
+    # A CompiledProgram would split each batch.
+    program = default_main_program() if program is None else getattr(program, "_program", program)
     fetches, handled_at = [*printed, *watched.values()], time.monotonic()
 
-    rounds = Prefetched(lambda: dataset._rounds(thread if thread > 0 else dataset.thread_num), 8)
+    streams = dataset._streams(thread if thread > 0 else dataset.thread_num, dense_lod=True)
+    rounds = Prefetched(lambda: zip_longest(*streams), 8)
     try:
         for number, feeds in enumerate(rounds, 1):
-            results, *_ = [
-                executor.run(program, feed, fetches, scope=scope, return_numpy=False)
-                for feed in feeds
-            ]
+            with _unchecked(program, dataset):
+                results, *_ = [
+                    executor.run(program, feed, fetches, scope=scope, return_numpy=False)
+                    for feed in filter(None, feeds)
+                ]
             for label, value in zip(labels, results) if number % print_period == 0 else ():
                 print(f"{label}\t{np.array(value)}", flush=True)
             if fetch_handler and time.monotonic() - handled_at >= fetch_handler.period_secs:
@@ -60,3 +65,18 @@ def run_dataset(
                 handled_at = time.monotonic()
     finally:
         rounds.stop()
+
+
+@contextmanager
+def _unchecked(program: Program, dataset: DatasetBase) -> Iterator[None]:
+    """A sequence slot is one column wide whatever was declared, and a last batch may be short."""
+    declared = program.ir.blocks[0].vars
+    slots = (declared[slot.name] for slot in dataset._slots if slot.name in declared)
+    checked = [var for var in slots if var.need_check_feed]
+    try:
+        for var in checked:
+            var.need_check_feed = False
+        yield
+    finally:
+        for var in checked:
+            var.need_check_feed = True

@@ -1,8 +1,10 @@
 """Slot files: one sample on each line; for each slot, how many values it has, then the values."""
 
+import codecs
 import gzip
 import io
 import itertools
+import re
 import shutil
 import subprocess
 import tempfile
@@ -19,6 +21,8 @@ from refluid.ops import size
 from refluid.values import Array, Level, LoDTensor, dense, hold
 
 _LINES_AT_ONCE = 2048
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_NOT_PART_OF_AN_INTEGER = re.compile(r"(?<=\d)(\.0*)?(#.*|[,;])?\Z")
 
 
 class Slot(NamedTuple):
@@ -39,7 +43,8 @@ class Column(NamedTuple):
         level, items = self.samples.select(samples)
         return Column(self.values[items], level)
 
-    def tensor(self, slot: Slot) -> LoDTensor:
+    def tensor(self, slot: Slot, dense_lod: bool) -> LoDTensor:
+        """With `dense_lod`, a dense slot whose samples have a row for each value gets a LoD."""
         if slot.shape is None:
             return hold(dense(self.values[:, None], (self.samples,)))
         count, row, shape = self.samples.count, slot.shape[1:], (-1, *slot.shape[1:])
@@ -49,7 +54,9 @@ class Column(NamedTuple):
                 f"the samples of a batch differ in the size of {slot.name!r}; give it lod_level=1",
             )
             shape = (count, *row)
-        return hold(dense(self.values.reshape(shape)))
+        rows = self.values.reshape(shape)
+        is_sequence = dense_lod and count != len(rows) == len(self.values)
+        return hold(dense(rows, (self.samples,) if is_sequence else ()))
 
 
 def joined(parts: Sequence[Column]) -> Column:
@@ -67,6 +74,11 @@ def read_columns(path: str, command: str, slots: Sequence[Slot]) -> Iterator[lis
             columns = _parsed([words for _, words in lines], slots)
         except ValueError:
             for number, words in lines:
+                need(
+                    "\0" not in "".join(words),
+                    f"{source}, line {number} has zero bytes, as UTF-16 without a byte-order mark "
+                    "does; save the file as UTF-8 text",
+                )
                 try:
                     _parsed([words], slots)
                 except ValueError as error:
@@ -87,7 +99,8 @@ def _lines(path: str, command: str) -> Iterator[str]:
             )
             if command != "cat":
                 file = _piped(file, command, path, stack)
-            yield from stack.enter_context(io.TextIOWrapper(file, "utf-8-sig", "replace"))
+            encoding = "utf-16" if file.peek(2).startswith(_UTF16_MARKS) else "utf-8-sig"
+            yield from stack.enter_context(io.TextIOWrapper(file, encoding, "replace"))
         except (OSError, EOFError, zlib.error) as error:
             raise EnforceNotMet(f"cannot read the data file {path}: {error}") from None
 
@@ -105,17 +118,19 @@ def _piped(file: IO[bytes], command: str, path: str, stack: ExitStack) -> IO[byt
     def finish(left_early: Any, *_: Any) -> None:
         if left_early:
             process.kill()
-        need(
-            not process.wait() or left_early,
-            f"the pipe command {command!r} ended with the status {process.returncode} on {path}",
-        )
+        if process.wait() and not left_early:
+            is_utf16 = file.seekable() and not file.seek(0) and file.read(2) in _UTF16_MARKS
+            raise EnforceNotMet(
+                f"the pipe command {command!r} ended with the status {process.returncode} on {path}"
+                + ("; that file is in UTF-16, so try saving it as UTF-8" if is_utf16 else "")
+            )
 
     stack.push(finish)
     return process.stdout
 
 
 def _parsed(lines: list[list[str]], slots: Sequence[Slot]) -> list[Column]:
-    """Walks all the lines together, one slot at a time."""
+    """Walks all the lines together, one slot at a time. What follows the last slot is ignored."""
     spans = Level.from_lengths(list(map(len, lines)))
     words = np.fromiter(itertools.chain.from_iterable(lines), object, spans.total)
     at, ends, columns = spans.starts, spans.ends, []
@@ -130,9 +145,6 @@ def _parsed(lines: list[list[str]], slots: Sequence[Slot]) -> list[Column]:
             values = words[(at + 1).repeat(counts) + samples.positions]
             columns.append(Column(_numbers(values, slot.dtype, name), samples))
         at = at + 1 + counts
-    while (more := at < ends).any():  # as in Fluid, a file may have further slots
-        at, ends = at[more], ends[more]
-        at = at + 1 + _counts(words, at, ends, "what follows the last slot")
     return columns
 
 
@@ -156,8 +168,14 @@ def _numbers(words: Iterable[str], dtype: np.dtype, name: str) -> Array:
             return np.fromiter(map(float, words), dtype)
         try:
             return np.fromiter(map(int, words), dtype)
-        except OverflowError:  # ids are unsigned in the file, and wrap round
-            return np.fromiter(map(int, words), np.uint64).view(dtype)
+        except (OverflowError, ValueError):
+            return np.fromiter(map(_integer, words), dtype)
     except (ValueError, ArithmeticError) as error:
         kind = f"numbers that fit {dtype}" if dtype.kind == "f" else "integers of 64 bits"
         raise ValueError(f"{name} takes {kind} ({error!s:.100})") from None
+
+
+def _integer(word: str) -> int:
+    """Also reads `1.0`, `1#note`, and ids of 2**63 or more, which wrap round."""
+    number = int(_NOT_PART_OF_AN_INTEGER.sub("", word))
+    return number - 2**64 if 2**63 <= number < 2**64 else number

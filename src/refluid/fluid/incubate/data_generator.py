@@ -48,7 +48,7 @@ class DataGenerator:
 
     def _check(self, sample: Sample) -> None:
         for name, values in sample:
-            if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            if not hasattr(values, "__len__") or not len(values):
                 raise ValueError(
                     f"the slot {name!r} must be a list of at least one value, not {values!r:.60}; "
                     "pad an empty one"
@@ -56,7 +56,7 @@ class DataGenerator:
 
 
 class MultiSlotStringDataGenerator(DataGenerator):
-    """The values are strings, and are written as they are."""
+    """The values are strings, and are written as they are. One string is a value a character."""
 
 
 class MultiSlotDataGenerator(DataGenerator):

@@ -10,7 +10,6 @@ from typing import Any
 
 from refluid.fluid.places import is_compiled_with_cuda
 from refluid.formats.folder import StrPath
-from refluid.values.device import cpu_only
 
 
 @dataclass
@@ -181,7 +180,7 @@ class AnalysisConfig:
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0) -> None:
         """Run on a GPU. If there is none, warn and stay on the CPU, as Fluid's CPU build does."""
         self._native.use_gpu, self._native.device = is_compiled_with_cuda(), device_id
-        if not self._native.use_gpu and not cpu_only():
+        if not self._native.use_gpu:
             warnings.warn("no GPU can be used, so the predictor uses the CPU", stacklevel=2)
 
     def disable_gpu(self) -> None:

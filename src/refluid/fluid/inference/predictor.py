@@ -72,7 +72,10 @@ class PaddlePredictor:
         return copy.copy(self)
 
     def run(self, inputs: Iterable[PaddleTensor]) -> list[PaddleTensor]:
-        """The outputs for one tensor per input: in order, or by name if the config says so."""
+        """The outputs for one tensor per input: in order, or by name if the config says so.
+
+        The zero-copy output tensors hold them too.
+        """
         given = list(inputs) if isinstance(inputs, Iterable) else [None]
         if not all(isinstance(tensor, PaddleTensor) for tensor in given):
             raise TypeError("run takes a list of PaddleTensors, one for each input")
@@ -82,26 +85,32 @@ class PaddlePredictor:
                 f"the model has the inputs {list(self._feeds)}, but run was given {len(given)} "
                 f"tensors, named {[tensor.name for tensor in given]}"
             )
-        by_name = dict(zip(names, given))
-        feeds = {name: self._input(name, by_name[name]) for name in self._feeds}
-        return list(map(PaddleTensor._of, self._run(feeds), self._fetches))
+        tensors = dict(zip(names, given))
+        outputs = self._answer(self._own_exchange(), tensors, {})
+        return list(map(PaddleTensor._of, outputs, self._fetches))
 
     def zero_copy_run(self) -> bool:
         """Compute the output tensors from the input tensors."""
         exchange = getattr(self._local, "exchange", self._latest)
-        arrays, lods, feeds = exchange.arrays, exchange.lods, {}
+        self._answer(exchange, exchange.arrays, exchange.lods)
+        self._latest = exchange
+        return True
+
+    def _answer(
+        self, exchange: _Exchange, inputs: Mapping[str, Any], lods: Mapping[str, LoD]
+    ) -> list[Any]:
+        feeds = {}
         try:
             for name in self._feeds:
-                feeds[name] = self._input(name, arrays.get(name), lods.get(name, ()))
+                feeds[name] = self._input(name, inputs.get(name), lods.get(name, ()))
             outputs = self._run(feeds)
         except BaseException:  # leave no stale answer
             for name in set(self._fetches).difference(self._feeds):
-                arrays.pop(name, None)
+                exchange.arrays.pop(name, None)
             raise
         for name, (data, spec, _) in zip(self._fetches, outputs):
-            arrays[name], lods[name] = data, spec.lod
-        self._latest = exchange
-        return True
+            exchange.arrays[name], exchange.lods[name] = data, spec.lod
+        return outputs
 
     def get_input_names(self) -> list[str]:
         """The inputs, in the order that `run` takes them."""

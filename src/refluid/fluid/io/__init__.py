@@ -9,6 +9,7 @@ from refluid.fluid.io.inference_model import (
 )
 from refluid.fluid.io.state import load, load_program_state, save, set_program_state
 from refluid.fluid.io.variables import (
+    _clone_var_in_block_,
     get_parameter_value,
     get_parameter_value_by_name,
     get_program_parameter,

@@ -1,7 +1,7 @@
 """A model for serving: the part of a program that leads from some inputs to some outputs."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import KeysView, Mapping, Sequence, ValuesView
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 from refluid.fluid import unique_name
 from refluid.fluid.executor import global_scope
 from refluid.fluid.framework import Program, Variable, as_list
-from refluid.fluid.io.variables import current_values, program_of
+from refluid.fluid.io.variables import current_values, is_persistable, program_of
 from refluid.formats.folder import StrPath, save_files
 from refluid.formats.program import serialize_program
-from refluid.formats.variables import stored_variables, variable_writers
+from refluid.formats.variables import computed_names, stored_variables, variable_writers
 from refluid.ir import OpDesc, Role, VarDesc, VarType
 from refluid.runtime.model import SavedModel, store
+from refluid.values import Tensor
 
 MODEL_FILE = "__model__"
 
@@ -35,10 +36,12 @@ def save_inference_model(
     Returns the names of the model's outputs. `params_filename` puts all parameters in one file.
     Without `export_for_deployment` the whole program is saved, as `<model file>.main_program`.
     """
-    feeds, targets = as_list(feeded_var_names), as_list(target_vars)
+    feeds, targets = _listed(feeded_var_names), _listed(target_vars)
     if not all(isinstance(name, str) for name in feeds):
         raise ValueError("feeded_var_names must be a list of variables' names")
-    if not all(isinstance(var, Variable) for var in targets) or not targets:
+    if not all(isinstance(var, Variable) for var in targets) or (
+        export_for_deployment and not targets
+    ):
         raise ValueError("target_vars must be a list of one or more Variables")
     program = program_of(main_program)  # as in Fluid, the caller's program gains the outputs too
     outputs = [_append_output(program, var.name, index) for index, var in enumerate(targets)]
@@ -52,6 +55,7 @@ def save_inference_model(
     writers = {}
     if not program_only:
         tensors = current_values(var.name for var in stored_variables(program.ir))
+        _redeclare(program, tensors)
         writers = variable_writers(tensors, Path(params_filename).name if params_filename else None)
     if model_name in writers:
         raise ValueError(f"the program and parameters would both be saved as {model_name!r}")
@@ -106,6 +110,18 @@ def append_fetch_ops(
         holder = _holder(inference_program, fetch_holder_name, VarType.FETCH_LIST)
         slots = {"X": [block.var(name).name]}, {"Out": [holder]}
         block.ir.ops.append(OpDesc("fetch", *slots, {"col": column, "op_role": 0}))
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, KeysView | ValuesView) else as_list(given)
+
+
+def _redeclare(program: Program, tensors: Mapping[str, Tensor]) -> None:
+    """A script may have set a parameter to another shape or dtype. The model must still load."""
+    results = computed_names(program.ir)
+    for var in program.list_vars():
+        if is_persistable(var) and var.name in tensors and var.name not in results:
+            var.ir.shape, var.ir.dtype = tensors[var.name].spec[:2]
 
 
 def _holder(program: Program, name: str, kind: VarType) -> str:

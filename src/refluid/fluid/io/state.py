@@ -28,7 +28,7 @@ from refluid.formats.program import serialize_program
 from refluid.formats.variables import check_fit, read_variables
 from refluid.ir import VarDesc, to_dtype
 from refluid.runtime.model import store
-from refluid.values import Array, Tensor, dense, hold
+from refluid.values import Array, LoD, LoDTensor, Tensor, dense, hold
 
 
 def save(program: Program, model_path: StrPath) -> None:
@@ -62,8 +62,7 @@ def load(
     """
     program, path, prefix = program_of(program), Path(model_path), _prefix(model_path)
     listed = None if var_list is None else declarations(var_list)
-    if absent := {var.name for var in listed or ()} - {var.name for var in program.list_vars()}:
-        raise LookupError(f"var_list has {sorted(absent)}, which are not in the program")
+    absent = {var.name for var in listed or ()} - {var.name for var in program.list_vars()}
 
     def read(files: Snapshot) -> dict[str, Tensor]:
         if _has_pickle(files, prefix, ".pdparams"):
@@ -74,6 +73,8 @@ def load(
                     tensors |= _fitted(state, variables, prefix + suffix)
             return tensors
         if not path.is_dir():
+            if absent:
+                raise LookupError(f"var_list has {sorted(absent)}, which are not in the program")
             return _read_tensor_file(files, path, listed)
         saved = set(list_files(path))
         if not (present := [var for var in declarations(program.list_vars()) if var.name in saved]):
@@ -167,6 +168,14 @@ def _fitted(state: Mapping[str, Any], variables: list[Variable], source: str) ->
         if not hasattr(value := state.get(var.name), "__array__"):
             raise Mismatch(f"{source} has no array for {var.name!r}; nothing was loaded")
         array = np.asarray(value)
-        tensors[var.name] = dense(np.array(array, to_dtype(array.dtype), order="C", ndmin=1))
+        array = np.array(array, to_dtype(array.dtype), order="C", ndmin=1)
+        tensors[var.name] = dense(array, _kept_lod(var.name, len(array)))
         check_fit(var, tensors[var.name].spec, source)
     return tensors
+
+
+def _kept_lod(name: str, rows: int) -> LoD:
+    """A state has no LoD, so a variable keeps the one that it has, if that fits."""
+    variable = global_scope().find_var(name)
+    lod = variable.holder._lod if variable and isinstance(variable.holder, LoDTensor) else ()
+    return lod if lod and lod[-1].total == rows else ()

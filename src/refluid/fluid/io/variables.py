@@ -174,12 +174,28 @@ def current_values(names: Iterable[str]) -> dict[str, Tensor]:
 def declarations(variables: Iterable[Variable]) -> list[VarDesc]:
     """What saved values must fit, for those of the variables that can be saved."""
     variables = [var for var in variables if var.type in STORED_KINDS]
-    programs = {var.block.program.ir for var in variables}
-    loose = {name for program in programs for name in computed_names(program)}
+    programs = {var.block.program for var in variables}
+    loose = {name for program in programs for name in _loosely_declared(program)}
     return [
         VarDesc(var.name, var.type) if var.name in loose and not is_parameter(var) else var.ir
         for var in variables
     ]
+
+
+def _loosely_declared(program: Program) -> set[str]:
+    """Results, and state that is no optimizer's: scripts reset a metric's with any kind of zeros."""
+    loose = computed_names(program.ir)
+    if get_program_parameter(program):  # else it was loaded, and any variable may be a parameter
+        ops = (op for block in program.ir.blocks for op in block.ops)
+        optimized = {name for op in ops if "Param" in op.inputs for name in op.input_names}
+        loose |= {var.name for var in program.list_vars()} - optimized
+    return loose
+
+
+def _clone_var_in_block_(block: Any, var: Variable) -> Variable:
+    """A persistable variable in another block, with the same name and type."""
+    declared = {"shape": var.shape, "dtype": var.dtype, "lod_level": var.ir.lod_level}
+    return block.create_var(name=var.name, type=var.type, persistable=True, **declared)
 
 
 def _chosen(

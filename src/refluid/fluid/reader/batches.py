@@ -9,7 +9,7 @@ from refluid.fluid.framework import VarBase
 from refluid.fluid.reader_decorators import chunks
 from refluid.fluid.unique_name import generate
 from refluid.ir import need
-from refluid.values import LoDTensor, hold
+from refluid.values import LoDTensor
 
 
 class Loader:
@@ -37,7 +37,7 @@ def as_tensors(batch: Iterable[Any]) -> list[LoDTensor]:
     tensors = []
     for index, field in enumerate(batch):
         if isinstance(field, LoDTensor):
-            tensors.append(hold(field.read()))
+            tensors.append(field._copy())
             continue
         try:
             array = field.numpy() if isinstance(field, VarBase) else np.asarray(field)

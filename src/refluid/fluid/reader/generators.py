@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, Self
 
 from refluid.fluid.background import Channel, Prefetched, Reader, in_processes
@@ -14,6 +15,8 @@ from refluid.ir import EnforceNotMet, EOFException, VarType
 from refluid.ops.readers import SOURCES
 from refluid.runtime.feeding import feed_value
 from refluid.values import CPUPlace, Tensor
+
+_STARTED: set["GeneratorLoader"] = set()  # a program may read from one that its user has dropped
 
 
 class GeneratorLoader(Loader):
@@ -64,23 +67,28 @@ class GeneratorLoader(Loader):
     ) -> Self:
         """Take the data from a reader of single samples."""
         assert batch_size > 0, f"batch_size must be positive, not {batch_size}"
+        if not self._imperative and not any(variable.lod_level for variable in self._feed_list):
+            count = len(self._feed_list)  # as in Fluid, such samples may have further fields
+            reader = map_readers(lambda sample: tuple(islice(sample, count)), reader)
         return self.set_sample_list_generator(batch(reader, batch_size, drop_last), places)
 
     def set_sample_list_generator(self, reader: Reader, places: Any = None) -> Self:
         """Take the data from a reader of lists of samples."""
         if self._imperative:
             return self.set_batch_generator(map_readers(lambda rows: zip(*rows), reader), places)
-        feed = DataFeeder(self._feed_list, CPUPlace()).feed
-        return self.set_batch_generator(map_readers(lambda x: feed(x).values(), reader), places)
+        feeder = DataFeeder(self._feed_list, CPUPlace())
+        feeds, names = map_readers(feeder.feed, reader), feeder.feed_names
+        return self.set_batch_generator(map_readers(lambda f: map(f.get, names), feeds), places)
 
-    def set_batch_generator(self, reader: Reader, places: Any = None) -> Self:
+    def set_batch_generator(self, reader: Reader | None, places: Any = None) -> Self:
         """Take the data from a reader of batches: an array or LoDTensor for each variable."""
-        if not callable(reader):
+        if reader is not None and not callable(reader):
             raise TypeError(
                 f"a reader is a function that returns an iterable, not a {type(reader).__name__}; "
                 "pass the generator function without calling it"
             )
-        self._reader, self._places = map_readers(as_tensors, reader), len(as_list(places)) or 1
+        self._reader = None if reader is None else map_readers(as_tensors, reader)
+        self._places = len(as_list(places)) or 1
         return self
 
     def __iter__(self) -> Self:
@@ -97,6 +105,7 @@ class GeneratorLoader(Loader):
         """Begin a pass. Each run of the program takes a batch, or raises EOFException."""
         assert not self.iterable, "start() is for a loader with iterable=False; loop over this one"
         self._start()
+        _STARTED.add(self)
 
     def reset(self) -> None:
         """End the pass, so that `start` can begin another."""
@@ -108,6 +117,7 @@ class GeneratorLoader(Loader):
         if self._running is None:
             raise EnforceNotMet("the loader has not been started; call its start() first")
         if (batch := next(self._running, None)) is None:
+            _STARTED.discard(self)
             raise EOFException("the loader has no more data; call reset(), then start() again")
         batch = complete(batch, [variable.name for variable in self._feed_list])
         try:
@@ -135,6 +145,7 @@ class GeneratorLoader(Loader):
         return self._running
 
     def _stop(self) -> None:
+        _STARTED.discard(self)
         if self._running:
             self._running.stop()
         self._running = None

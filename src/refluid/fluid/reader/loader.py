@@ -10,6 +10,9 @@ from refluid.fluid.dataset import DatasetBase
 from refluid.fluid.framework import Variable, as_list, in_dygraph_mode
 from refluid.fluid.reader.batches import Loader, as_tensors, as_variables, for_places
 from refluid.fluid.reader.generators import GeneratorLoader
+from refluid.fluid.reader_decorators import chunks
+
+_BATCHES_PER_WORKER = 2**14
 
 
 class DataLoader:
@@ -54,22 +57,29 @@ class DataLoader:
         return self.__iter__()
 
     def __iter__(self) -> Loader:
-        places, workers = len(self.places) or 1, self.num_workers
+        places = len(self.places) or 1
         batches: Iterator[Any]
-        if workers:
-            indices = list(self.batch_sampler)
-            readers = [partial(self._work, n, indices[n::workers]) for n in range(workers)]
-            batches = in_processes(readers, 2, timeout=self.timeout or None)
+        if self.num_workers:
+            batches = self._from_workers(iter(self.batch_sampler))
         else:
             batches = Prefetched(lambda: map(self._load, self.batch_sampler), 2 * places)
         if in_dygraph_mode():
-            return Loader(map(as_variables, batches))
+            return _Pass(map(as_variables, batches), self)
+        if self.return_list and self.num_workers and places == 1:
+            return _Pass(batches, self)  # only here does Fluid leave out the list of places
         names = None if self.return_list else [variable.name for variable in self.feed_list or ()]
-        return Loader(for_places(batches, places, names, drop_last=True))
+        return _Pass(for_places(batches, places, names, drop_last=True), self)
 
     def _load(self, indices: list[int]) -> Any:
         collate = self.collate_fn or default_collate_fn
         return as_tensors(collate([self.dataset[index] for index in indices]))
+
+    def _from_workers(self, sampled: Iterator[list[int]]) -> Iterator[Any]:
+        """Workers inherit their indices, so an endless sampler gets new workers now and then."""
+        count = self.num_workers
+        for indices in chunks(sampled, _BATCHES_PER_WORKER * count):
+            readers = [partial(self._work, n, indices[n::count]) for n in range(count)]
+            yield from in_processes(readers, 2, timeout=self.timeout or None)
 
     def _work(self, worker: int, batches: list[list[int]]) -> Iterator[Any]:
         if self.worker_init_fn:
@@ -99,6 +109,17 @@ class DataLoader:
         return loader
 
 
+class _Pass(Loader):
+    """One pass over a DataLoader, which has its length."""
+
+    def __init__(self, items: Iterator[Any], loader: DataLoader) -> None:
+        super().__init__(items)
+        self._loader = loader
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+
 class DatasetLoader(Loader):
     """Gives lists of one feed for each place, from a dataset of slot files."""
 
@@ -108,7 +129,22 @@ class DatasetLoader(Loader):
         self._dataset, self._places, self._drop_last = dataset, len(as_list(places)), drop_last
 
     def __iter__(self) -> Self:
-        least = self._places if self._drop_last else 1
-        rounds = Prefetched(partial(self._dataset._rounds, self._places, self._drop_last), 8)
-        self._items = (feeds for feeds in rounds if len(feeds) >= least)
+        self._items = Prefetched(partial(_rounds, self._dataset, self._places, self._drop_last), 8)
         return self
+
+
+def _rounds(dataset: DatasetBase, places: int, drop_last: bool) -> Iterator[list[Any]]:
+    """A feed from each stream. The first ones stand in for those that have ended."""
+    streams = dataset._streams(places, drop_last)
+    while streams:
+        feeds: list[Any] = []
+        while streams and len(feeds) < places:
+            for stream in list(streams):
+                if len(feeds) == places:
+                    break
+                if feed := next(stream, None):
+                    feeds.append(feed)
+                else:
+                    streams.remove(stream)
+        if len(feeds) >= (places if drop_last else 1):
+            yield feeds
