@@ -111,4 +111,24 @@ def test_callbacks_follow_each_gradient_operator():
         seen.append((block.ops[-1].type, context["w@GRAD"]))
 
     backward.append_backward(layers.mean(layers.square(parameter("w"))), callbacks=[note])
-    assert seen == [("mean_grad", "w"), ("square_grad", "w")]
+    assert seen[1:] == [("mean_grad", "w"), ("square_grad", "w")]
+
+
+def test_the_gradient_of_a_sequence_can_be_fetched_as_an_array():
+    x = fluid.data("x", [None, 1], lod_level=1)
+    x.stop_gradient = False
+    feed = {"x": fluid.create_lod_tensor(np.ones((3, 1), "float32"), [[1, 2]], fluid.CPUPlace())}
+    (gradient,) = fluid.Executor().run(None, feed, fluid.gradients(layers.reduce_sum(x * 2), x))
+    assert gradient.tolist() == [[2]] * 3
+
+
+def test_one_name_is_no_parameter_list():
+    with pytest.raises(TypeError, match="takes a list"):
+        optimizer.SGD(0.1).minimize(parameter("weight") * 2, parameter_list="weight")
+
+
+def test_weight_decay_joins_the_program_of_the_gradient():
+    pairs = backward.append_backward(parameter("w", regularizer=fluid.regularizer.L2Decay(3)) * 2)
+    with fluid.program_guard(fluid.Program()):
+        [(_, decayed)] = optimizer.append_regularization_ops(pairs)
+    assert fetch(decayed) == [5]

@@ -7,7 +7,14 @@ from typing import Any
 from refluid.autodiff.dataflow import primal_name
 from refluid.autodiff.program import append_gradients
 from refluid.fluid.clip import error_clip_callback
-from refluid.fluid.framework import Block, Operator, Variable, as_list, in_dygraph_mode
+from refluid.fluid.framework import (
+    Block,
+    Operator,
+    Variable,
+    as_list,
+    grad_var_name,
+    in_dygraph_mode,
+)
 from refluid.ir import Role
 from refluid.ops import shapes_fit
 
@@ -44,7 +51,7 @@ def append_backward(
     if checkpoints:
         block.ops[start]._set_attr("checkpoints", variable_names("checkpoints", checkpoints))
     if callbacks:
-        _call_back(block, start + 1, callbacks)  # not for the loss's own gradient
+        _call_back(block, start, callbacks)
     pairs = [
         (block._var_recursive(name), block.var(found[name])) for name in names if name in found
     ]
@@ -74,6 +81,7 @@ def gradients(
     weights = as_list(target_gradients) or [None] * len(targets)
     _check_variables("targets", targets)
     _check_variables("inputs", inputs)
+    _check_variables("target_gradients", [weight for weight in weights if weight is not None])
     if len(weights) != len(targets):
         raise ValueError(f"there are {len(targets)} targets but {len(weights)} target_gradients")
     if in_dygraph_mode():
@@ -101,6 +109,9 @@ def calc_gradient(
     """As `gradients`, but a single gradient comes without a list."""
     found = gradients(targets, inputs, target_gradients, no_grad_set)
     return found[0] if len(found) == 1 else found
+
+
+_append_grad_suffix_ = grad_var_name
 
 
 def _tape_gradients(

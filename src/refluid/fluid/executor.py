@@ -12,7 +12,7 @@ from refluid.fluid.dataset.running import FetchHandler, run_dataset
 from refluid.fluid.framework import Operator, Program, Variable, default_main_program
 from refluid.fluid.framework.pruning import is_optimizing, keep_needed
 from refluid.ir import EnforceNotMet, OpDesc
-from refluid.ops import Context
+from refluid.ops import GRAD, Context
 from refluid.runtime.feeding import feed_values
 from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
@@ -172,7 +172,8 @@ def _fetched(name: str, tensor: Tensor | None, as_array: bool) -> Any:
         )
     if not as_array:
         return hold(tensor)
-    if isinstance(tensor.data, np.ndarray) and not tensor.spec.lod:
+    # Here a gradient has its variable's LoD. In Fluid it often has none, and so can be fetched.
+    if isinstance(tensor.data, np.ndarray) and (not tensor.spec.lod or GRAD in name):
         return as_result(tensor.data)
     return as_numpy(hold(tensor), name)
 

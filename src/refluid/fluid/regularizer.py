@@ -3,6 +3,7 @@
 from typing import Any
 
 from refluid.fluid.framework import in_dygraph_mode
+from refluid.fluid.framework.state import in_program_of
 from refluid.fluid.updating import Pairs, updating
 from refluid.ir import VarType
 from refluid.ir.attributes import unwrapped
@@ -62,7 +63,7 @@ def append_regularization_ops(parameters_and_grads: Pairs, regularization: Any =
 def _decayed(param: Any, grad: Any, regularizer: Any) -> Any:
     if grad is None or regularizer is None:
         return grad
-    with updating("regularization", (param, grad)):
+    with in_program_of(grad), updating("regularization", (param, grad)):
         term = regularizer(param, grad, grad.block)
         keeps_name = grad.type == VarType.LOD_TENSOR and not in_dygraph_mode()
         return apply("sum", "decay", grad if keeps_name else None, X=[grad, term])

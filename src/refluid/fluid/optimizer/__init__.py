@@ -1,5 +1,7 @@
 """Optimizers, under both of Fluid's spellings."""
 
+from refluid.fluid.backward import append_backward
+from refluid.fluid.clip import append_gradient_clip_ops, error_clip_callback
 from refluid.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
 from refluid.fluid.optimizer.base import Optimizer
 from refluid.fluid.optimizer.methods import (
@@ -21,6 +23,7 @@ from refluid.fluid.optimizer.wrappers import (
     PipelineOptimizer,
     RecomputeOptimizer,
 )
+from refluid.fluid.regularizer import append_regularization_ops
 
 Adadelta = AdadeltaOptimizer
 Adagrad = AdagradOptimizer

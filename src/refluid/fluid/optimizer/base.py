@@ -103,6 +103,8 @@ class Optimizer:
             f"the loss {loss.name!r} has the shape {list(loss.shape)}, but must be one number; "
             "take layers.mean of it"
         )
+        if isinstance(parameter_list, str | Variable):  # its items would match no parameter
+            raise TypeError("parameter_list takes a list; put the one parameter in brackets")
         chosen = list(parameter_list or ()) or self._parameter_list
         with program_guard(loss.block.program, startup_program):
             callbacks = [error_clip_callback] if callbacks is None else callbacks
