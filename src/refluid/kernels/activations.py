@@ -41,10 +41,10 @@ def _pade(r: Vector) -> tuple[Vector, Vector]:
 
 
 @inlined
-def activated(code: int, x: Vector) -> Vector:
-    """The activation with this code, of x."""
+def _activated(code: int, x: Vector, low: float, high: float) -> Vector:
+    """The activation with this code. A sigmoid's input is clamped to low..high."""
     if code == SIGMOID:
-        power, r = _reduced(x, -88.0, 20.0)
+        power, r = _reduced(x, low, high)
         even, odd = _pade(r)
         above = power * (even + odd)
         return above / (above + (even - odd))
@@ -54,6 +54,18 @@ def activated(code: int, x: Vector) -> Vector:
         less, more = power - 1, power + 1  # in this form, nothing cancels near zero
         return (less * even + more * odd) / (more * even + less * odd)
     return where_greater(0, x, 0, x) if code == RELU else x
+
+
+@inlined
+def activated(code: int, x: Vector) -> Vector:
+    """The activation with this code, of x."""
+    return _activated(code, x, -88.0, 20.0)
+
+
+@inlined
+def gate_activated(code: int, x: Vector) -> Vector:
+    """`activated` inside a recurrence, where Fluid clamps a sigmoid's input."""
+    return _activated(code, x, -40.0, 13.0)
 
 
 @inlined

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refluid.kernels.activations import CODES, activated, slope
+from refluid.kernels.activations import CODES, gate_activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import matmuls, need_shape, need_shape_if_given, room_for
@@ -95,15 +95,15 @@ def forward(
                 for row in range(rows):
                     for p in range(span):
                         i, at = row * span + p, (tokens[row], direction, p * LANES, width)
-                        gate = activated(gate_code, r[i] + take(inputs, reset, at))
+                        gate = gate_activated(gate_code, r[i] + take(inputs, reset, at))
                         r[i] = gate * h[i]
                         put(gates, reset, at, gate)
                 add_product(c, vectors(bias, CANDIDATE), r, weights, candidate, rows, depth)
                 for row in range(rows):
                     for p in range(span):
                         i, at = row * span + p, (tokens[row], direction, p * LANES, width)
-                        gate = activated(gate_code, u[i] + take(inputs, update, at))
-                        new = activated(code, c[i] + take(inputs, candidate, at))
+                        gate = gate_activated(gate_code, u[i] + take(inputs, update, at))
+                        new = gate_activated(code, c[i] + take(inputs, candidate, at))
                         start, end = (new, h[i]) if origin_mode else (h[i], new)
                         h[i] = state = start + gate * (end - start)
                         put(gates, update, at, gate)

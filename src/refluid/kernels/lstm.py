@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refluid.kernels.activations import CODES, activated, slope
+from refluid.kernels.activations import CODES, gate_activated, slope
 from refluid.kernels.cells import Cells, Settings, given, need_cells
 from refluid.kernels.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.kernels.matmul import matmuls, need_shape, need_shape_if_given, room_for
@@ -95,12 +95,18 @@ def forward(
                         admit = vectors(work, INPUT)[i] + take(inputs, left + INPUT, at)
                         retain = vectors(work, FORGET)[i] + take(inputs, left + FORGET, at)
                         emit = vectors(work, OUTPUT)[i] + take(inputs, left + OUTPUT, at)
-                        new = activated(candidate_code, new)
-                        admit = activated(gate_code, admit + c[i] * vectors(bias, INPUT_PEEP)[p])
-                        retain = activated(gate_code, retain + c[i] * vectors(bias, FORGET_PEEP)[p])
+                        new = gate_activated(candidate_code, new)
+                        admit = gate_activated(
+                            gate_code, admit + c[i] * vectors(bias, INPUT_PEEP)[p]
+                        )
+                        retain = gate_activated(
+                            gate_code, retain + c[i] * vectors(bias, FORGET_PEEP)[p]
+                        )
                         c[i] = new * admit + c[i] * retain
-                        emit = activated(gate_code, emit + c[i] * vectors(bias, OUTPUT_PEEP)[p])
-                        h[i] = emit * activated(cell_code, c[i])
+                        emit = gate_activated(
+                            gate_code, emit + c[i] * vectors(bias, OUTPUT_PEEP)[p]
+                        )
+                        h[i] = emit * gate_activated(cell_code, c[i])
                         put(hidden, cell, at, h[i])
                         put(memory, cell, at, c[i])
                         put(gates, left + CANDIDATE, at, new)
@@ -198,7 +204,7 @@ def _backward(
                         old_c = take(memory, cell, before) if step else first_c[i]
                         old_h = take(hidden, cell, before) if step else first_h[i]
                         put(old, cell, at, old_h)
-                        squashed = activated(cell_code, c)
+                        squashed = gate_activated(cell_code, c)
                         d = d_h[i] + take(d_hidden, cell, at)
                         d_emit = d * squashed * slope(gate_code, emit)
                         d = d_c[i] + d * emit * slope(cell_code, squashed)

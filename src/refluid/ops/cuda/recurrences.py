@@ -8,8 +8,8 @@ import numpy as np
 from refluid.kernels.cuda.array import DeviceArray, contiguous
 from refluid.kernels.cuda.launch import launch
 from refluid.ops import sequences
-from refluid.ops.cuda.table import activation_code, device_kernel
-from refluid.ops.recurrent.common import earlier, steps
+from refluid.ops.cuda.table import device_kernel
+from refluid.ops.recurrent.common import ACTIVATIONS, CLAMPED_SIGMOID, earlier, steps
 from refluid.ops.recurrent.gru import _halves, gru
 from refluid.ops.recurrent.lstm import lstm
 from refluid.values import Array, Level, Spec
@@ -49,9 +49,15 @@ def _unsorted(values: Any, order: Any) -> DeviceArray:
     return DeviceArray(out)
 
 
+def _codes(cell: Any) -> list[int]:
+    """The numbers by which `kernels.cu` knows a cell's activations."""
+    known = [*ACTIVATIONS.values(), CLAMPED_SIGMOID]
+    return [known.index(each) for each in cell.activations()]
+
+
 def _gru_step(self: Any, halves: Any, h: Any, gates: Any, reset_h: Any, following: Any) -> None:
     """Activates `gates` in place, and fills the two arrays after it."""
-    (gate, candidate), shape = map(activation_code, self.activation_names()), (h.size, h.shape[1])
+    (gate, candidate), shape = _codes(self), (h.size, h.shape[1])
     launch("gru_gates", *shape, gate, h @ halves[0], h, gates, reset_h)
     product = reset_h @ halves[1]
     launch("gru_state", *shape, candidate, self.origin_mode, product, h, gates, following)
@@ -89,7 +95,7 @@ def _gru_backward(
 ) -> Any:
     level = sequences(input_spec, "Input")
     walk, old = _Walk(level, self.is_reverse), earlier(hidden, h0, level, self.is_reverse)
-    gate, candidate = map(activation_code, self.activation_names())
+    gate, candidate = _codes(self)
     (w_both, w_candidate), n = _halves(contiguous(weight)), len(weight)
     gates, h, d_next = map(walk.by_time, (batch_gate, old, d_hidden))
     d_gates, d_state = cupy().empty_like(gates), walk.by_length(None, h)
@@ -106,9 +112,8 @@ def _gru_backward(
 
 
 def _lstm_settings(self: lstm, bias: Array) -> tuple[Any, ...]:
-    names = self.gate_activation, self.cell_activation, self.candidate_activation
     peepholes = contiguous(self.split_bias(bias)[1])
-    return peepholes.shape[1], *map(activation_code, names), peepholes
+    return peepholes.shape[1], *_codes(self)[:3], peepholes
 
 
 @device_kernel("lstm")

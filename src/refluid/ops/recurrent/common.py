@@ -24,9 +24,14 @@ ACTIVATIONS = {  # in the order of Fluid's codes for them
     "relu": Activation(lambda x: np.maximum(x, 0), lambda y: y > 0),
 }
 
+# In Fluid's operators over sequences, a saturated gate stops at 1 - 2.3e-6, so a state decays.
+CLAMPED_SIGMOID = ACTIVATIONS["sigmoid"]._replace(of=lambda x: 1 / (1 + np.exp(-x.clip(-40, 13))))
 
-def activation(name: str) -> Activation:
+
+def activation(name: str, clamped: bool = False) -> Activation:
     """The activation of this name. No name means the identity."""
+    if clamped and name == "sigmoid":
+        return CLAMPED_SIGMOID
     if name and name not in ACTIVATIONS:
         raise EnforceNotMet(f"an activation must be one of {', '.join(ACTIVATIONS)}, not {name!r}")
     return ACTIVATIONS[name or "identity"]

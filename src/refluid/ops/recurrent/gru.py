@@ -33,6 +33,7 @@ class GruCell(Op):
     origin_mode: bool = False  # whether the update gate weighs the old state, not the candidate
     activation: Any
     gate_activation: Any
+    clamps_sigmoid = True
 
     def activation_names(self) -> tuple[str, str]:
         """Of the gates, and of the candidate."""
@@ -43,7 +44,7 @@ class GruCell(Op):
         return self.origin_mode, *self.activation_names()
 
     def activations(self) -> list[Activation]:
-        return [activation(name) for name in self.activation_names()]
+        return [activation(name, self.clamps_sigmoid) for name in self.activation_names()]
 
     def specs(self, input: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec]:
         """Check the inputs. Returns the specs of the hidden state and of the gates."""
@@ -147,6 +148,7 @@ class gru_unit(GruCell):
     outputs = {"Gate": scratch, "ResetHiddenPrev": scratch, "Hidden": floats}
     activation: int = 2
     gate_activation: int = 1
+    clamps_sigmoid = False
 
     def activation_names(self) -> tuple[str, str]:
         names = dict(enumerate(ACTIVATIONS))

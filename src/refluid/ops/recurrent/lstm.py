@@ -52,8 +52,8 @@ class LstmCell(Op):
         """Of the gates, the cell, the candidate and the projection."""
         # Fluid squashes a projection as it does the cell, whichever activation is named for it.
         squashes = activation(self.proj_activation) is not ACTIVATIONS["identity"]
-        names = *self.settings(), self.cell_activation if squashes else ""
-        return [activation(name) for name in names]
+        projection = activation(self.cell_activation if squashes else "")
+        return [*(activation(name, clamped=True) for name in self.settings()), projection]
 
     def specs(
         self, input: Spec, h0: Spec | None, c0: Spec | None, weight: Spec, bias: Spec
