@@ -1,5 +1,8 @@
 import numpy as np
+import pytest
 from op_table import Case, each, randn, table_test
+
+from refluid import fluid
 
 
 def over(function, *axes):
@@ -130,5 +133,41 @@ CASES = [
         ksize=[2, 2],
         raises="from 0 to 3",
     ),
+    Case(
+        "unpool_like",
+        X=np.array([[[[5.0, 7]]]]),
+        Like=np.array([[[[1.0, 2, 4, 3]]]]),
+        ksize=[1, 2],
+        strides=[1, 2],
+        pooling_type="max",
+        expect=[[[[0, 5, 7, 0]]]],
+    ),
 ]
 test_op = table_test(CASES)
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize(
+    ("rank", "pool"),
+    [
+        (2, lambda x, kind: fluid.layers.pool2d(x, 3, kind, 2, 1, ceil_mode=True)),
+        (2, lambda x, kind: fluid.layers.pool2d(x, 2, kind, data_format="NHWC")),
+        (2, lambda x, kind: fluid.layers.adaptive_pool2d(x, [2, 3], kind)),
+        (3, lambda x, kind: fluid.layers.pool3d(x, 2, kind, 1, 1, exclusive=False)),
+        (3, lambda x, kind: fluid.layers.adaptive_pool3d(x, 3, kind)),
+    ],
+)
+def test_a_gradient_penalty_passes_through_pooling(rank, pool, kind):
+    value, direction = np.random.default_rng(0).standard_normal((2, 1, 2, *[5] * rank))
+    x = fluid.data("x", value.shape, "float64")
+    x.stop_gradient = False
+    (first,) = fluid.gradients(fluid.layers.square(pool(x, kind)), x)
+    penalty = fluid.layers.reduce_sum(first * first)
+    (second,) = fluid.gradients(penalty, x)
+
+    def run(distance):
+        feed = {"x": value + distance * direction}
+        return fluid.Executor().run(feed=feed, fetch_list=[penalty, second])
+
+    difference = (run(1e-6)[0] - run(-1e-6)[0]).item() / 2e-6
+    assert (run(0)[1] * direction).sum() == pytest.approx(difference, rel=1e-5)

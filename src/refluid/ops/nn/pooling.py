@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refluid.ops import Op, floats, ints, need, shapes_fit, size
+from refluid.ops import Op, Value, apply, constant, floats, ints, need, shapes_fit, size
 from refluid.ops.nn.windows import (
     Shape,
     Slide,
@@ -80,6 +80,11 @@ def _maxima(x: Array, boxes: Sequence[Spans]) -> tuple[Array, Array]:
             np.maximum(best, rival, out=best)
         x, places = best, winners
     return x, places
+
+
+def _lines(x: Array) -> Array:
+    """Each image as one line of elements."""
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
 def _scatter(values: Array, places: Array, shape: Shape) -> Array:
@@ -177,6 +182,30 @@ class pool2d(Pooling):
         x, d_out = channels_first(x, self.data_format), channels_first(d_out, self.data_format)
         return in_layout(self.spread(x, self.boxes(x.shape[2:]), d_out), self.data_format)
 
+    def grad(self, x: Value, d_out: Value) -> Value:
+        return apply("unpool_like", X=d_out, Like=x, **self.attrs)
+
+
+class unpool_like(pool2d):
+    """The adjoint of pooling Like, applied to X. Like says where the maxima are."""
+
+    inputs = {"X": floats, "Like": constant(floats)}
+    linear, grad = "jointly", None  # type: ignore[assignment]
+
+    def infer(self, like: Spec) -> Spec:
+        return like
+
+    def run(self, x: Array, like: Array) -> Array:  # type: ignore[override]
+        return super().backward(like, x)
+
+    def backward(self, like: Array, d_out: Array) -> Array:
+        if self.pooling_type == "avg":
+            return super().run(d_out)
+        like, d_out = (channels_first(each, self.data_format) for each in (like, d_out))
+        places = _maxima(like, self.boxes(like.shape[2:]))[1]
+        picked = np.take_along_axis(_lines(d_out), _lines(places), 2).reshape(places.shape)
+        return in_layout(np.where(places < 0, 0, picked), self.data_format)
+
 
 class max_pool2d_with_index(pool2d):
     """Also gives Mask: where in its image, counted row by row, each maximum lies."""
@@ -249,17 +278,11 @@ class unpool(Op):
         sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in way]
         return x.but([*x.shape[:2], *(-1 if a.size < 0 else n for a, n in zip(way, sizes))])
 
-    @staticmethod
-    def _lines(x: Array) -> Array:
-        return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
-
     def run(self, x: Array, indices: Array, out_spec: Spec) -> Array:
         out, area = np.zeros_like(x, shape=out_spec.shape, order="C"), size(out_spec.shape[2:])
         need(((indices >= 0) & (indices < area)).all(), f"Indices must be from 0 to {area - 1}")
-        np.put_along_axis(self._lines(out), self._lines(indices), self._lines(x), 2)
+        np.put_along_axis(_lines(out), _lines(indices), _lines(x), 2)
         return out
 
     def backward(self, indices: Array, d_out: Array) -> Array:
-        return np.take_along_axis(self._lines(d_out), self._lines(indices), 2).reshape(
-            indices.shape
-        )
+        return np.take_along_axis(_lines(d_out), _lines(indices), 2).reshape(indices.shape)
