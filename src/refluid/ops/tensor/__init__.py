@@ -16,4 +16,5 @@ from refluid.ops.tensor import (
     search,
     slices,
     sparse_rows,
+    trees,
 )

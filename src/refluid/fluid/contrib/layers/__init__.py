@@ -5,3 +5,4 @@ from refluid.fluid.contrib.layers.fused import *
 from refluid.fluid.contrib.layers.matching import *
 from refluid.fluid.contrib.layers.metric_op import *
 from refluid.fluid.contrib.layers.rnn_impl import *
+from refluid.fluid.contrib.layers.tree_retrieval import *
