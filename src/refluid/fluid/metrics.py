@@ -223,8 +223,9 @@ class Auc(MetricBase):
         if np.ndim(preds) != 2 or len(preds) != len(positive) or preds.shape[1] < 2:
             raise ValueError(f"preds must be [{len(positive)}, 2], not {list(np.shape(preds))}")
         chances = preds[:, 1].astype(float)
-        assert ((chances >= 0) & (chances <= 1)).all(), "preds must be between 0 and 1"
-        bins = (chances * self._num_thresholds).astype(int)
+        bins = np.trunc(chances * self._num_thresholds)  # forgives rounding just past 0 or 1
+        assert ((bins >= 0) & (bins <= self._num_thresholds)).all(), "preds must be between 0 and 1"
+        bins = bins.astype(int)
         self._stat_pos += np.bincount(bins[positive], minlength=len(self._stat_pos))
         self._stat_neg += np.bincount(bins[~positive], minlength=len(self._stat_neg))
 

@@ -19,7 +19,13 @@ from refluid.ir import (
 )
 
 
+def scalar(value: Any) -> Any:
+    """An array of one element, such as a fetched result, as its number. Anything else as it is."""
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
 def _integer(value: Any) -> int:
+    value = scalar(value)
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return int(value)
     return operator.index(value)
@@ -28,7 +34,7 @@ def _integer(value: Any) -> int:
 def _single(value: Any) -> float:
     # Files hold float32, so a program computes the same before and after it is saved.
     with np.errstate(over="ignore"):
-        return float(np.float32(value + 0))
+        return float(np.float32(scalar(value) + 0))
 
 
 def _singles(values: Iterable[Any]) -> Floats:

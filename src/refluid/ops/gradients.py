@@ -32,7 +32,7 @@ def add_gradients(terms: Sequence[Tensor]) -> Tensor:
         rows = np.concatenate([part.rows for part in parts])
         joined = SparseRows(rows, np.concatenate([p.values for p in parts]), parts[0].height)
         if not whole:
-            return joined.tensor()
+            return joined.merged().tensor()
     total = whole[0].data + whole[1].data if len(whole) > 1 else whole[0].data.copy()
     for term in whole[2:]:
         total += term.data

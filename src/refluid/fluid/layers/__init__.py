@@ -1,7 +1,7 @@
 """Functions that add operators to the default program, or run them in imperative mode."""
 
 from refluid.fluid.framework import Variable
-from refluid.fluid.layers import collective
+from refluid.fluid.layers import collective, device, layer_function_generator
 from refluid.fluid.layers.activations import *
 from refluid.fluid.layers.candidates import *
 from refluid.fluid.layers.cells import *

@@ -6,6 +6,7 @@ import numpy as np
 
 from refluid.fluid.framework import Variable
 from refluid.fluid.layer_helper import LayerHelper
+from refluid.fluid.layers.creation import freeze_variables
 from refluid.fluid.layers.elementwise import Layer, named
 from refluid.ops import apply
 
@@ -70,6 +71,7 @@ def sign(x: Any) -> Variable:
 
 def pow(x: Variable, factor: float | Variable = 1.0, name: str | None = None) -> Variable:
     """`x ** factor`."""
+    freeze_variables(factor)
     return apply("pow", name, X=x, factor=factor)
 
 
@@ -184,6 +186,7 @@ def clamp(
     """`clip`, with bounds that may be variables, and of which one may be left out."""
     if min is None and max is None:
         raise AssertionError("clamp needs min, max or both")
+    freeze_variables(min, max)
     return LayerHelper("clamp", name=name).apply("clip", out=output, X=input, min=min, max=max)
 
 

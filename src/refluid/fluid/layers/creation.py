@@ -11,6 +11,7 @@ from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.param_attr import ParamAttr
 from refluid.ir import to_dtype
 from refluid.ops import apply
+from refluid.ops.attributes import scalar
 from refluid.ops.tensor.fill import assign_value
 
 __all__ = [
@@ -36,6 +37,13 @@ def frozen(variable: Variable, stop_gradient: bool = True) -> Variable:
     """The variable, marked to pass no gradient."""
     variable.stop_gradient = stop_gradient
     return variable
+
+
+def freeze_variables(*arguments: Any) -> None:
+    """Fluid stops every gradient of a variable that was given in place of a number."""
+    for argument in arguments:
+        if isinstance(argument, Variable):
+            argument.stop_gradient = True
 
 
 def named(name: str | None) -> Variable | None:
@@ -76,7 +84,7 @@ def create_global_var(
     variable = layer.create_global_variable(
         dtype=dtype, shape=shape, persistable=persistable, name=name, stop_gradient=True
     )
-    layer.set_variable_initializer(variable, Constant(float(value)))
+    layer.set_variable_initializer(variable, Constant(float(scalar(value))))
     return variable
 
 
@@ -96,6 +104,7 @@ def cast(x: Variable, dtype: Any) -> Variable:
 def _constant(value: Any, dtype: Any) -> dict[str, Any]:
     if isinstance(value, Variable):
         return {"dtype": dtype, "value": value}
+    value = scalar(value)
     exact = int(value) if to_dtype(dtype).kind in "iu" else float(value)
     return {"dtype": dtype, "value": float(value), "str_value": str(exact)}
 

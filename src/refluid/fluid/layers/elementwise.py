@@ -1,10 +1,12 @@
 """Arithmetic, comparisons and logic, element by element."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from refluid.fluid.framework import Variable
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.ops import apply
+from refluid.ops.attributes import scalar
 
 __all__ = [
     "addcmul", "elementwise_add", "elementwise_div", "elementwise_equal", "elementwise_floordiv",
@@ -95,9 +97,14 @@ def logical_not(x: Variable, out: Variable | None = None, name: str | None = Non
     return apply("logical_not", name, out, X=x)
 
 
+def _float(value: Any) -> float:
+    """Also from an imperative variable, or from text: YAML reads `1e-4` as a string."""
+    return float(scalar(value))
+
+
 def increment(x: Variable, value: float = 1.0, in_place: bool = True) -> Variable:
     """Add `value` to a variable of one element."""
-    return apply("increment", None, x if in_place else None, X=x, step=value)
+    return apply("increment", None, x if in_place else None, X=x, step=_float(value))
 
 
 def scale(
@@ -110,6 +117,7 @@ def scale(
 ) -> Variable:
     """`scale * x + bias`, or `scale * (x + bias)` without `bias_after_scale`."""
     layer = LayerHelper("scale", act=act, name=name)
+    scale, bias = scale if isinstance(scale, Variable) else _float(scale), _float(bias)
     out = layer.apply("scale", X=x, scale=scale, bias=bias, bias_after_scale=bias_after_scale)
     return layer.append_activation(out)
 

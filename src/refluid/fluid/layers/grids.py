@@ -19,8 +19,12 @@ Number = float | Variable
 def arange(
     start: Number, end: Number, step: Number = 1, dtype: Any = None, name: str | None = None
 ) -> Variable:
-    """`start`, `start + step` and so on, up to but without `end`. By default float32."""
-    dtype = dtype_code("float32" if dtype is None else dtype)
+    """`start`, `start + step` and so on, up to but without `end`.
+
+    The dtype is by default that of `start` if it is a Variable, and else float32.
+    """
+    default = start.dtype if isinstance(start, Variable) else "float32"
+    dtype = dtype_code(default if dtype is None else dtype)
     bounds = [
         n if n.dtype == dtype else cast(n, dtype) for n in as_tensors([start, end, step], dtype)
     ]

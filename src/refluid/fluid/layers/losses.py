@@ -3,7 +3,7 @@
 from typing import Any
 
 from refluid.fluid import layers
-from refluid.fluid.framework import Variable
+from refluid.fluid.framework import Variable, in_dygraph_mode
 from refluid.fluid.initializer import Constant
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.layers.activations import square
@@ -117,7 +117,8 @@ def label_smooth(
     if not 0 <= epsilon <= 1:
         raise ValueError(f"label_smooth: epsilon is {epsilon}, but must be from 0 to 1")
     smoothed = apply("label_smooth", name, X=label, PriorDist=prior_dist, epsilon=epsilon)
-    label.stop_gradient = True
+    if not in_dygraph_mode():
+        label.stop_gradient = True
     return smoothed
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from refluid.fluid.framework import Variable
 from refluid.fluid.layer_helper import LayerHelper
+from refluid.fluid.layers.creation import freeze_variables
 from refluid.fluid.layers.windows import LAYOUTS, one_of
 from refluid.ops import apply
 
@@ -28,6 +29,7 @@ def _target(layer: LayerHelper, out_shape: Any, scale: Any, rank: int) -> dict[s
     if out_shape is None:
         if scale is None or (isinstance(scale, int | float) and scale <= 0):
             raise ValueError("give an out_shape or a positive scale")
+        freeze_variables(scale)
         return {"scale": scale}
     if not isinstance(out_shape, list | tuple):
         raise TypeError(f"out_shape must be a list or a Variable, not {out_shape!r:.80}")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refluid.fluid.framework import Variable
+from refluid.fluid.framework import Variable, in_dygraph_mode
 from refluid.fluid.layers.creation import frozen
 from refluid.fluid.layers.slicing import slice
 from refluid.ops import apply
@@ -32,9 +32,9 @@ def argmin(x: Variable, axis: int = 0) -> Variable:
 def argsort(
     input: Variable, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> tuple[Variable, Variable]:
-    """The sorted values and their places. Clear `stop_gradient` to train through the values."""
+    """The sorted values and their places. In a program, the values have `stop_gradient` set."""
     values, places = apply("argsort", name, X=input, axis=axis, descending=descending)
-    return frozen(values), places
+    return values if in_dygraph_mode() else frozen(values), places
 
 
 def topk(input: Variable, k: int | Variable, name: str | None = None) -> tuple[Variable, Variable]:

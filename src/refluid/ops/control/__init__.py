@@ -1,3 +1,3 @@
 """Tensor arrays, rank tables, and operators that act on the world."""
 
-from refluid.ops.control import arrays, branches, callbacks, memory, rank_tables, scans
+from refluid.ops.control import arrays, branches, callbacks, memory, places, rank_tables, scans

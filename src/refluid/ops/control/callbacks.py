@@ -1,6 +1,8 @@
 """Operators that reach out of the program: printing, and calling Python."""
 
+import inspect
 import itertools
+import zlib
 from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
@@ -56,8 +58,24 @@ class print_(Op):
         return apply("print", In=d_out, **attrs)
 
 
-FUNCTIONS: list[Callable[..., Any]] = []
-"""What `py_func` operators call. A program holds only their places in this list."""
+FUNCTIONS: list[tuple[Callable[..., Any], str]] = []
+"""What `py_func` operators call, each with its fingerprint. A program holds indices into this."""
+
+
+def register(function: Callable[..., Any]) -> tuple[int, str]:
+    """Make a function available to `py_func` operators. Returns its index and fingerprint."""
+    FUNCTIONS.append(entry := (function, _fingerprint(function)))
+    return len(FUNCTIONS) - 1, entry[1]
+
+
+def _fingerprint(function: Any) -> str:
+    """The function's name and a checksum of its code, the same in each process that defines it."""
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    if code := getattr(function, "__code__", None):
+        values = (*code.co_consts, *(function.__defaults__ or ()))
+        plain = [value for value in values if isinstance(value, int | float | str)]
+        return f"{name}#{zlib.crc32(repr((code.co_code, code.co_names, plain)).encode()):08x}"
+    return name
 
 
 class py_func(Op):
@@ -71,6 +89,8 @@ class py_func(Op):
     effects = True
     forward_callable_id: int = 0
     backward_callable_id: int = -1
+    forward_fingerprint: str = ""  # Fluid's files have none
+    backward_fingerprint: str = ""
     skipped: list[int] = []
 
     @property
@@ -84,7 +104,8 @@ class py_func(Op):
         """The user declares the outputs."""
 
     def run(self, x_tensor: list[Tensor], out_spec: list[Spec]) -> list[Tensor]:
-        returned = _call(self.forward_callable_id, x_tensor, len(out_spec))
+        function = _registered(self.forward_callable_id, self.forward_fingerprint)
+        returned = _call(function, x_tensor, len(out_spec))
         need(all(each is not None for each in returned), "the function returned None as an output")
         return list(map(_as_tensor, returned))
 
@@ -92,16 +113,28 @@ class py_func(Op):
         self, x_tensor: list[Tensor], out_tensor: list[Tensor], d_out: list[Array]
     ) -> list[Array]:
         given = [t for i, t in enumerate(x_tensor + out_tensor) if i not in self.skipped]
-        returned = _call(self.backward_callable_id, [*given, *map(dense, d_out)], len(x_tensor))
+        function = _registered(self.backward_callable_id, self.backward_fingerprint)
+        returned = _call(function, [*given, *map(dense, d_out)], len(x_tensor))
         return [
             np.zeros_like(x) if d_x is None else np.array(d_x, x.dtype).reshape(x.shape)
             for d_x, (x, _, _) in zip(returned, x_tensor)
         ]
 
 
-def _call(index: int, tensors: list[Tensor], count: int) -> list[Any]:
-    need(index < len(FUNCTIONS), "its Python function belongs to the process that built it")
-    returned = FUNCTIONS[index](*map(hold, tensors))
+def _registered(index: int, fingerprint: str) -> Callable[..., Any]:
+    """The function at an index, unless that index means another function in this process."""
+    need(
+        index < len(FUNCTIONS) and fingerprint in ("", FUNCTIONS[index][1]),
+        f"its Python function {fingerprint.partition('#')[0] or index} belongs to the process "
+        "that built it; to run it here, first make the same py_func calls in the same order",
+    )
+    return FUNCTIONS[index][0]
+
+
+def _call(function: Callable[..., Any], tensors: list[Tensor], count: int) -> list[Any]:
+    code = getattr(function, "__code__", None)
+    ignores_inputs = code and not code.co_argcount and not code.co_flags & inspect.CO_VARARGS
+    returned = function() if ignores_inputs else function(*map(hold, tensors))
     if not count:
         return []
     values = list(returned) if isinstance(returned, list | tuple) else [returned]

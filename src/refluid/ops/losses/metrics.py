@@ -34,13 +34,14 @@ class accuracy(Metric):
     outputs = {"Accuracy": tensors, "Correct": tensors, "Total": tensors}
 
     def infer(self, indices: Spec, label: Spec) -> tuple[Spec, ...]:
-        need(indices.ndim == 2, "the predictions must be a matrix, with a row for each label")
+        need(indices.ndim >= 2, "the predictions must be a matrix, with a row for each label")
         need_one_per_row(indices.shape[0], Label=label)
         return _spec("float32", 1), _spec("int32", 1), _spec("int32", 1)
 
     def run(self, indices: Array, label: Array) -> tuple[Array, ...]:
         lowest = label.min(initial=0)
         need(lowest >= 0, f"Label holds {lowest}, but classes are numbered from 0")
+        indices = indices.reshape(len(indices), size(indices.shape[1:]))
         correct = (indices == label.reshape(-1, 1)).any(1).sum(dtype=np.int32, keepdims=True)
         share = (correct / max(len(label), 1)).astype(np.float32)
         return share, correct, np.full_like(correct, len(label))
@@ -53,7 +54,7 @@ class auc(Metric):
     one for each of that many last batches, then the sum of those, then the count of batches.
     """
 
-    inputs = {"Predict": floats, "Label": ints, "StatPos": ints, "StatNeg": ints}
+    inputs = {"Predict": floats, "Label": ints, "StatPos": numbers, "StatNeg": numbers}
     outputs = {"AUC": tensors, "StatPosOut": tensors, "StatNegOut": tensors}
     updates = {"StatPosOut": "StatPos", "StatNegOut": "StatNeg"}
     curve: str = "ROC"  # Fluid computes the ROC curve whatever this says
@@ -72,7 +73,7 @@ class auc(Metric):
         least = (self.slide_steps + 1) * (self.num_thresholds + 1) + bool(self.slide_steps)
         for stat in (stat_pos, stat_neg):
             need(not 0 <= size(stat.shape) < least, f"StatPos and StatNeg need {least} elements")
-        return _spec("float64", 1), stat_pos, stat_neg
+        return _spec("float64", 1), stat_pos.but(dtype="int64"), stat_neg.but(dtype="int64")
 
     def counted(self, stat: Array, buckets: Array) -> Array:
         """Add a batch to some statistics, and give the histogram that they then stand for."""
@@ -94,9 +95,9 @@ class auc(Metric):
         wrong = scores[~((scores >= 0) & (scores <= 1))]
         need(not wrong.size, f"Predict holds {wrong[:1].sum()}, but must hold probabilities")
         buckets = (scores * self.num_thresholds).astype(np.intp)
+        # Programs clear the counts with zeros of any dtype.
         stat_pos, stat_neg = (
-            np.ascontiguousarray(stat_pos, like=stat_pos),
-            np.ascontiguousarray(stat_neg, like=stat_neg),
+            np.ascontiguousarray(stat, np.int64, like=stat) for stat in (stat_pos, stat_neg)
         )
         yes = self.counted(stat_pos, buckets[label > 0])
         no = self.counted(stat_neg, buckets[label == 0])

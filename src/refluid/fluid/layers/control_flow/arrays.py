@@ -54,7 +54,7 @@ def tensor_array_to_tensor(
     """An array's entries concatenated or stacked along an axis, and each one's size there."""
     if not in_dygraph_mode():
         return apply("tensor_array_to_tensor", name, X=input, axis=axis, use_stack=use_stack)
-    sizes = np.array([x.shape[min(axis, len(x.shape) - 1)] for x in input], "int32")
+    sizes = np.array([x.shape[min(axis, len(x.shape) - 1)] for x in input], "int64")
     joined = apply("stack" if use_stack else "concat", X=input, axis=axis)
     return joined, LayerHelper("tensor_array_to_tensor").to_variable(sizes)
 

@@ -6,7 +6,7 @@ from typing import Any
 from refluid.fluid.framework import Variable, as_list
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.ops import apply
-from refluid.ops.control.callbacks import FUNCTIONS
+from refluid.ops.control.callbacks import register
 
 
 def Print(
@@ -47,14 +47,14 @@ def py_func(
     skipped = {variable.name for variable in as_list(skip_vars_in_backward_input)}
     if not skipped <= set(names):
         raise ValueError(f"{sorted(skipped - set(names))} to skip are in neither x nor out")
-    first = len(FUNCTIONS)
-    FUNCTIONS.extend(functions)
+    attrs: dict[str, Any] = {}
+    for phase, function in zip(("forward", "backward"), functions):
+        attrs[f"{phase}_callable_id"], attrs[f"{phase}_fingerprint"] = register(function)
     apply(
         "py_func",
         X=inputs,
         out={"Out": outputs},
-        forward_callable_id=first,
-        backward_callable_id=first + 1 if backward_func else -1,
+        **attrs,
         skipped=[i for i, name in enumerate(names) if name in skipped],
     )
     return out

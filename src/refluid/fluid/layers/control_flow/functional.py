@@ -7,6 +7,7 @@ from typing import Any
 from refluid.fluid.framework import Block, Variable, in_dygraph_mode
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.layers.control_flow.blocks import ConditionalBlock, While, check_condition
+from refluid.fluid.layers.creation import assign
 from refluid.fluid.layers.utils import assert_same_structure, flatten, map_structure
 from refluid.ir import VarType
 from refluid.ops import apply
@@ -51,7 +52,7 @@ def while_loop(
             for new, old in zip(flatten(results), state)
         ]
         for new, old in zip(staged, state):
-            apply("assign", X=new, out=old)
+            assign(new, old)
         apply("assign", X=again, out=going)
     return loop_vars
 
@@ -64,10 +65,11 @@ def cond(
 ) -> Any:
     """`true_fn() if pred else false_fn()`. Both must return the same structure of variables."""
     _check_callable("cond", *(fn for fn in (true_fn, false_fn) if fn is not None))
-    check_condition(pred, "cond")
     if in_dygraph_mode():
+        check_condition(pred.astype("bool") if isinstance(pred, Variable) else pred, "cond")
         chosen = true_fn if pred.numpy().item() else false_fn
         return chosen() if chosen else None
+    check_condition(pred, "cond")
 
     LayerHelper("cond", name=name)
     true = _branch(pred, true_fn) if true_fn else None
