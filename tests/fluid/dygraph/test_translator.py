@@ -210,7 +210,8 @@ def check(function, folder, inputs=INPUTS):
 @pytest.fixture(autouse=True)
 def translator():
     ProgramTranslator.reset()
-    return ProgramTranslator.get_instance()
+    yield ProgramTranslator.get_instance()
+    ProgramTranslator.reset()
 
 
 @pytest.mark.parametrize(
