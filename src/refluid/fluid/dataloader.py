@@ -37,7 +37,7 @@ class BatchSampler:
     def __iter__(self) -> Iterator[list[int]]:
         if self.shuffle:
             np.random.shuffle(self.indices)
-        return chunks(self.indices, self.batch_size, self.drop_last)
+        yield from chunks(self.indices, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self.indices), self.batch_size)

@@ -185,3 +185,17 @@ def test_workers_serve_an_endless_sampler_and_one_place_without_a_list():
 
 def test_a_pass_has_its_loader_s_length():
     assert len(iter(DataLoader([np.zeros(1)] * 5, return_list=True, batch_size=2))) == 3
+
+
+def test_seeded_workers_draw_fluid_s_numbers():
+    class Noisy(fluid.io.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return np.random.rand(1), index
+
+    np.random.seed(0)
+    loader = DataLoader(Noisy(), return_list=True, shuffle=True, num_workers=2)
+    found = [(round(np.array(x).item(), 4), np.array(index).item()) for x, index in loader]
+    assert found == [(0.5488, 2), (0.5488, 3), (0.7152, 1), (0.7152, 0)]

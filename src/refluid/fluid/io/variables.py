@@ -183,7 +183,7 @@ def declarations(variables: Iterable[Variable]) -> list[VarDesc]:
 
 
 def _loosely_declared(program: Program) -> set[str]:
-    """Results, and state that is no optimizer's: scripts reset a metric's with any kind of zeros."""
+    """Results, and all state but the optimizer's: scripts reset a metric with any zeros."""
     loose = computed_names(program.ir)
     if get_program_parameter(program):  # else it was loaded, and any variable may be a parameter
         ops = (op for block in program.ir.blocks for op in block.ops)

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, islice
 from typing import Any, Self
+
+import numpy as np
 
 from refluid.fluid.background import Prefetched, in_processes
 from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
@@ -60,7 +63,7 @@ class DataLoader:
         places = len(self.places) or 1
         batches: Iterator[Any]
         if self.num_workers:
-            batches = self._from_workers(iter(self.batch_sampler))
+            batches = self._from_workers()
         else:
             batches = Prefetched(lambda: map(self._load, self.batch_sampler), 2 * places)
         if in_dygraph_mode():
@@ -74,14 +77,20 @@ class DataLoader:
         collate = self.collate_fn or default_collate_fn
         return as_tensors(collate([self.dataset[index] for index in indices]))
 
-    def _from_workers(self, sampled: Iterator[list[int]]) -> Iterator[Any]:
+    def _from_workers(self) -> Iterator[Any]:
         """Workers inherit their indices, so an endless sampler gets new workers now and then."""
-        count = self.num_workers
-        for indices in chunks(sampled, _BATCHES_PER_WORKER * count):
-            readers = [partial(self._work, n, indices[n::count]) for n in range(count)]
-            yield from in_processes(readers, 2, timeout=self.timeout or None)
+        count, random_state = self.num_workers, np.random.get_state()
+        spans = chunks(self.batch_sampler, _BATCHES_PER_WORKER * count)
 
-    def _work(self, worker: int, batches: list[list[int]]) -> Iterator[Any]:
+        def load(span: list[list[int]]) -> Iterator[Any]:
+            readers = [partial(self._work, n, span[n::count], random_state) for n in range(count)]
+            return in_processes(readers, 2, timeout=self.timeout or None)
+
+        first = list(islice(spans, 1))  # the sampler shuffles as the pass begins
+        return (batch for span in chain(first, spans) for batch in load(span))
+
+    def _work(self, worker: int, batches: list[list[int]], random_state: Any) -> Iterator[Any]:
+        np.random.set_state(random_state)  # Fluid forked its workers before the shuffle
         if self.worker_init_fn:
             self.worker_init_fn(worker)
         return map(self._load, batches)
