@@ -7,6 +7,7 @@ import inspect
 import json
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections import defaultdict
 from contextlib import suppress
@@ -48,7 +49,9 @@ def write_table(fluid_python):
     from refluid.cli.check import names
 
     refluid.install()
-    output = subprocess.check_output([fluid_python, __file__], env={})
+    with tempfile.TemporaryDirectory() as folder:  # importing Fluid's modules writes a log
+        command = [Path(fluid_python).expanduser().absolute(), __file__]
+        output = subprocess.check_output(command, cwd=folder, env={})
     lacking = defaultdict(set)
     for name in json.loads(output.splitlines()[-1]):
         status, prefix = names.look_up(name)

@@ -118,6 +118,10 @@ def test_guarded_names_and_those_that_fluid_lacks_are_ignored(tmp_path):
 try:
     import cPickle
 except ImportError:
+    import pickle
+try:
+    from collections.abc import Iterable
+except ImportError:
     from collections import Iterable
 with contextlib.suppress(AttributeError):
     fluid.core.ops
@@ -146,10 +150,13 @@ def test_a_placeholder_is_said_to_stop_the_import_when_it_does(tmp_path, use):
     assert (STOPS in check(tmp_path, "a.py")[1]) == bool(run.returncode) == bool(use)
 
 
-def test_a_handler_that_gives_up_is_no_guard(tmp_path):
-    write(tmp_path, {"a.py": "try:\n  import absent\nexcept ImportError:\n  print()\n  raise"})
+@pytest.mark.parametrize(
+    ("handler", "expected"), [("raise", "a.py:2: absent"), ("import other", "a.py:3: other")]
+)
+def test_a_handler_that_fails_is_no_guard(tmp_path, handler, expected):
+    write(tmp_path, {"a.py": f"try:\n  import absent\nexcept ImportError: {handler}"})
     code, lines, _ = check(tmp_path, "a.py")
-    assert (code, lines[:2]) == (1, [STOPS, "a.py:2: absent is not installed"])
+    assert (code, lines[:2]) == (1, [STOPS, f"{expected} is not installed"])
 
 
 def test_a_file_that_fails_on_fluid_too_is_named_but_not_counted(tmp_path):

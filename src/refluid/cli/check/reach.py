@@ -18,19 +18,19 @@ class Reach(IntEnum):
     ON_IMPORT = 2
 
 
-def reach_of_nodes(tree: ast.AST) -> dict[ast.AST, Reach]:
-    """Every node's reach."""
+def reach_of_nodes(tree: ast.AST, failing: set[ast.AST]) -> dict[ast.AST, Reach]:
+    """Every node's reach, given the nodes that raise an error if they run."""
     reach, pending = {tree: Reach.ON_IMPORT}, [tree]
     while pending:
         node = pending.pop()
-        limit, limited = _limited_children(node)
+        limit, limited = _limited_children(node, failing)
         for child in ast.iter_child_nodes(node):
             reach[child] = min(reach[node], limit) if child in limited else reach[node]
             pending.append(child)
     return reach
 
 
-def _limited_children(node: ast.AST) -> tuple[Reach, list[ast.AST]]:
+def _limited_children(node: ast.AST, failing: set[ast.AST]) -> tuple[Reach, list[ast.AST]]:
     match node:
         case ast.FunctionDef() | ast.AsyncFunctionDef():
             return Reach.CONDITIONAL, [*node.body]
@@ -43,7 +43,8 @@ def _limited_children(node: ast.AST) -> tuple[Reach, list[ast.AST]]:
         case ast.BoolOp(_, [test, *others]):
             return _branch_reach(test), [*others]
         case ast.Try(body, handlers, orelse) if any(map(_recovers, handlers)):
-            return Reach.GUARDED, [*body, *handlers, *orelse]
+            # The handlers are sure to run if an import right under the `try` fails.
+            return Reach.GUARDED, [*body, *orelse, *(handlers if failing.isdisjoint(body) else ())]
         case ast.Try(_, handlers):
             return Reach.CONDITIONAL, [*handlers]
         case ast.With([ast.withitem(ast.Call() as call)], body) if "suppress" in _words(call.func):

@@ -92,7 +92,8 @@ def _imports(nodes: list[ast.AST], starred: dict[str, Aliases]) -> Aliases:
 def _spelling(node: ast.AST, aliases: Aliases) -> str | None:
     attributes: list[str] = []
     while isinstance(node, ast.Attribute):
-        node, attributes = node.value, [node.attr, *attributes]
+        attributes.insert(0, node.attr)
+        node = node.value
     if isinstance(node, ast.Name) and node.id in aliases:
         return ".".join([aliases[node.id], *attributes])
     return None
