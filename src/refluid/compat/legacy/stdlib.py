@@ -25,8 +25,7 @@ def _base64(base64: Any) -> dict[str, Any]:
 
 @removed_from("collections")
 def _collections(_: Any) -> dict[str, Any]:
-    names = set(collections.abc.__all__) - {"ByteString"}  # which warns when it is touched
-    return {name: getattr(collections.abc, name) for name in names}
+    return {name: getattr(collections.abc, name) for name in collections.abc.__all__}
 
 
 @removed_from("configparser")
