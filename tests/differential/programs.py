@@ -58,6 +58,8 @@ class Builder:
             random = np.random.RandomState([self.seed, run, len(name)])
             sizes = (sum(lengths) if is_ragged else len(lengths), *shape[1:])
             rows = (random.randint(0, high, sizes) if high else random.randn(*sizes)).astype(dtype)
+            if high:  # unless an id repeats, Fluid's sparse momentum skips rows
+                rows[-1] = rows[0]
             return fluid.create_lod_tensor(rows, [lengths], fluid.CPUPlace()) if is_ragged else rows
 
         if not self.static:

@@ -96,8 +96,11 @@ class CompositeMetric(MetricBase):
 def _positives(preds: Any, labels: Any) -> tuple[Any, Any]:
     """Which examples are predicted as class 1, and which belong to it."""
     check_arrays(preds=preds, labels=labels)
-    if np.size(preds) != np.size(labels):
-        raise ValueError(f"there are {np.size(preds)} predictions for {np.size(labels)} labels")
+    preds = np.atleast_1d(preds)
+    if preds.size > np.size(labels) and preds.size == len(preds):
+        preds = preds[: np.size(labels)]  # as in Fluid, rows without a label are left out
+    if preds.size != np.size(labels):
+        raise ValueError(f"there are {preds.size} predictions for {np.size(labels)} labels")
     return np.rint(preds).ravel() == 1, np.ravel(labels) == 1
 
 
@@ -220,9 +223,9 @@ class Auc(MetricBase):
         """Take in probabilities with a column for each of the two classes, and the labels."""
         check_arrays(preds=preds, labels=labels)
         positive = np.ravel(labels) != 0
-        if np.ndim(preds) != 2 or len(preds) != len(positive) or preds.shape[1] < 2:
+        if np.ndim(preds) != 2 or len(preds) < len(positive) or preds.shape[1] < 2:
             raise ValueError(f"preds must be [{len(positive)}, 2], not {list(np.shape(preds))}")
-        chances = preds[:, 1].astype(float)
+        chances = preds[: len(positive), 1].astype(float)
         bins = np.trunc(chances * self._num_thresholds)  # forgives rounding just past 0 or 1
         assert ((bins >= 0) & (bins <= self._num_thresholds)).all(), "preds must be between 0 and 1"
         bins = bins.astype(int)

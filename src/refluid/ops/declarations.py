@@ -51,6 +51,8 @@ def _possible_specs(op: Op, inputs: Inputs, unchecked: set[str]) -> Iterator[Spe
     """What the unchecked inputs may turn out to be, from the nearest to their declarations on."""
     operands = [var for given in inputs.values() for var in given if var]
     dtypes = list(dict.fromkeys(var.dtype for var in operands))
+    if np.dtype("int16") in dtypes:  # no layer of Fluid's takes it
+        return
 
     def assume(var: VarDesc, slot: Slot, dtype: np.dtype | None, any_size: bool) -> Spec:
         spec, is_first = Spec.declared(var), var is operands[0]

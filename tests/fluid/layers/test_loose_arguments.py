@@ -122,6 +122,24 @@ def test_the_auc_metric_forgives_rounding_past_one():
     assert metric.eval() == 1
 
 
+@pytest.mark.parametrize("kind", ["Auc", "Precision", "Recall"])
+def test_metrics_leave_out_predictions_without_a_label(kind):
+    metric, chances = getattr(fluid.metrics, kind)(kind), np.c_[[0.9, 0.1, 0.8]]
+    metric.update(np.c_[1 - chances, chances] if kind == "Auc" else chances, IDS)
+    assert metric.eval() == 1
+
+
+def test_imperative_concat_of_one_variable_joins_its_rows():
+    with fluid.dygraph.guard():
+        assert layers.concat(fluid.dygraph.to_variable(SCORES)).shape == [4]
+
+
+def test_imperative_fill_constant_keeps_the_dtype_of_out():
+    with fluid.dygraph.guard():
+        out = layers.fill_constant([2], "float32", 2.5, out=fluid.dygraph.to_variable(IDS))
+        assert out.numpy().tolist() == [2, 2]
+
+
 def test_a_sum_of_sparse_gradients_has_each_row_once():
     ids = fluid.data("ids", [1], "int64")
     a, b = (fluid.embedding(ids, [4, 1], is_sparse=True, param_attr="table") for _ in range(2))

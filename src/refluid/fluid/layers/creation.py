@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refluid.fluid.framework import Variable, default_main_program
+from refluid.fluid.framework import Variable, default_main_program, in_dygraph_mode
 from refluid.fluid.initializer import Constant, Initializer
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.param_attr import ParamAttr
@@ -117,6 +117,8 @@ def fill_constant(
     out: Variable | None = None,
 ) -> Variable:
     """A tensor with one value everywhere."""
+    if out is not None and in_dygraph_mode():
+        dtype = out.dtype
     return frozen(apply("fill_constant", out=out, shape=shape, **_constant(value, dtype)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from refluid.fluid.data_feeder import check_variable_and_dtype
 from refluid.fluid.framework import Variable
 from refluid.fluid.layers.creation import frozen
 from refluid.ops import apply
@@ -23,6 +24,7 @@ def one_hot(input: Variable, depth: int | Variable, allow_out_of_range: bool = F
 
 def hash(input: Variable, hash_size: int, num_hash: int = 1, name: str | None = None) -> Variable:
     """`num_hash` hashes below `hash_size` of each row of ids, in the shape [rows, num_hash, 1]."""
+    check_variable_and_dtype(input, "input", ["int32", "int64"], "hash")
     return apply("hash", name, X=input, mod_by=hash_size, num_hash=num_hash)
 
 

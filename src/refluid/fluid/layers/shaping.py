@@ -110,6 +110,8 @@ def concat(
     input: Sequence[Variable] | Variable, axis: int | Variable = 0, name: str | None = None
 ) -> Variable:
     """Join tensors, or the entries of one array, along an axis that they have."""
+    if isinstance(input, Variable) and in_dygraph_mode():
+        input = list(input)  # Fluid iterates over it, and so joins its rows
     return _joined("concat", input, axis, name)
 
 

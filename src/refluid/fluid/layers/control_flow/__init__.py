@@ -22,7 +22,13 @@ from refluid.fluid.layers.control_flow.branches import (
 )
 from refluid.fluid.layers.control_flow.callbacks import Print, py_func
 from refluid.fluid.layers.control_flow.dynamic_rnn import DynamicRNN
-from refluid.fluid.layers.control_flow.functional import case, cond, switch_case, while_loop
+from refluid.fluid.layers.control_flow.functional import (
+    case,
+    cond,
+    select_input,
+    switch_case,
+    while_loop,
+)
 from refluid.fluid.layers.control_flow.static_rnn import StaticRNN
 
 __all__ = [

@@ -82,9 +82,16 @@ def cond(
     mask = apply("cast", X=pred, in_dtype=pred.dtype, out_dtype="int32")
 
     def select(*pair: Any) -> Any:
-        return pair[0] and apply("select_input", X=pair, Mask=mask, out=mask.block.create_var())
+        return pair[0] and select_input(pair, mask)
 
     return map_structure(select, false, true)
+
+
+def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
+    """The input whose index `mask` holds. The others need no value."""
+    return apply(
+        "select_input", X=inputs, Mask=mask, out=mask.block.program.current_block().create_var()
+    )
 
 
 def _branch(pred: Variable, function: Branch) -> Any:
