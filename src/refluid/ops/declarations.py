@@ -20,7 +20,10 @@ Inputs = Mapping[str, Sequence[VarDesc | None]]
 
 def infer_declared(op: Op, inputs: Inputs, program: ProgramDesc) -> dict[str, list[Spec | None]]:
     """The outputs' specs. An error that another feed could cure is left for the run to raise."""
-    specs = {slot: [var and Spec.declared(var) for var in given] for slot, given in inputs.items()}
+    specs = {
+        slot: [Spec.declared(var) if var else None for var in given]
+        for slot, given in inputs.items()
+    }
     try:
         return infer(op, specs)
     except EnforceNotMet:
@@ -70,6 +73,6 @@ def _possible_specs(op: Op, inputs: Inputs, unchecked: set[str]) -> Iterator[Spe
 
     for any_size, dtype in product((False, True), (None, *dtypes, np.dtype("int64"))):
         yield {
-            name: [var and assume(var, op.inputs[name], dtype, any_size) for var in given]
+            name: [assume(var, op.inputs[name], dtype, any_size) if var else None for var in given]
             for name, given in inputs.items()
         }

@@ -77,6 +77,12 @@ def test_a_variable_given_for_a_number_stops_training(layer):
     assert number.stop_gradient
 
 
+def test_an_operand_of_equal_rank_lines_up_from_the_axis():
+    x, column = layers.zeros([2, 2], "int64"), layers.assign(IDS)
+    sums = run(*(layers.elementwise_add(x, column, axis) for axis in (1, 0, -1)))
+    assert [each.tolist() for each in sums] == [[[1, 0], [1, 0]], *[[[1, 1], [0, 0]]] * 2]
+
+
 def test_arange_keeps_the_dtype_of_its_variables():
     bounds = [layers.fill_constant([1], "int32", n) for n in (0, 3, 1)]
     assert run(layers.arange(*bounds))[0].dtype == np.int32

@@ -26,13 +26,27 @@ def named(layer: Layer, name: str, doc: str) -> Layer:
     return layer
 
 
+def _trimmed(y: Variable, x: Variable, axis: int) -> Variable:
+    """Fluid drops y's trailing ones, so `[3, 1]` lines up with axis 1 even of another matrix."""
+    if not (
+        isinstance(axis, int) and axis > 0 and isinstance(x, Variable) and isinstance(y, Variable)
+    ):
+        return y
+    if len(x.shape) != len(y.shape) or x.shape == y.shape or set(y.shape[-axis:]) != {1}:
+        return y
+    kept = y.shape[:-axis]
+    if not kept or kept[0] <= 1 or kept[0] != x.shape[axis]:
+        return y
+    return apply("reshape2", X=y, shape=[0] * len(kept))
+
+
 def _arithmetic(op_type: str, formula: str) -> Layer:
     def layer(
         x: Variable, y: Variable, axis: int = -1, act: str | None = None, name: str | None = None
     ) -> Variable:
         if x is None or y is None:
             raise AssertionError(f"{op_type} needs two Variables, but one is None")
-        helper = LayerHelper(op_type, act=act, name=name)
+        helper, y = LayerHelper(op_type, act=act, name=name), _trimmed(y, x, axis)
         return helper.append_activation(helper.apply(op_type, X=x, Y=y, axis=axis))
 
     doc = f"{formula}. The operand of lower rank lines up with the other from `axis`."
