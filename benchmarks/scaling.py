@@ -16,9 +16,9 @@ import time
 import numpy as np
 
 from refluid import fluid
+from refluid.distributed import ranks
 from refluid.fluid import layers
 from refluid.fluid.incubate.fleet.collective import fleet
-from refluid.kernels import ranks
 from refluid.ops.collective import exchange
 from refluid.runtime import profiling
 

@@ -2,6 +2,10 @@ import hypothesis
 import pytest
 
 from refluid import fluid
+from refluid.compiler import pipeline, unsupported
+from refluid.compiler.graph.verifier import verify
+
+pipeline.observers.append(lambda name, graph: verify(graph))
 
 hypothesis.settings.register_profile(
     "quick",
@@ -23,3 +27,9 @@ def fresh_fluid():
         fluid.unique_name.guard(),
     ):
         yield
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    """Every kernel takes work of any size."""
+    monkeypatch.setattr(unsupported, "force_kernels", True)

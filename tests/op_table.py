@@ -303,7 +303,7 @@ def gradients_match_differences(case):
         ]
         taped = tape_gradients(seeds)
         for name, tensor in gradients.items():
-            mark = variables[name].mark
+            mark = variables[name].autograd
             _close(
                 taped[mark].tensor.data if mark in taped else 0 * _dense(tensor.data), tensor.data
             )

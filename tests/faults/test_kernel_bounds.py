@@ -12,7 +12,7 @@ from op_table import _static as static
 from op_table import tuned_matches_specification as matches
 
 from refluid import fluid
-from refluid.kernels import jit, pool
+from refluid.backends.cpu import jit, pool
 
 MARGIN = 512  # bytes, a multiple of the widest vector
 GUARD = 0xFF  # NaN as a float, so a stray read spoils the result; and -1 as an index

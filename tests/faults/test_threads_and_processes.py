@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 from refluid import fluid, kernels
+from refluid.backends.cpu import pool as kernel_pool
 from refluid.fluid import layers
-from refluid.kernels import pool as kernel_pool
 from refluid.values import Level
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from refluid import fluid
+from refluid.backends.cpu import pool
 from refluid.fluid import layers, profiler
-from refluid.kernels import pool
 
 
 def test_the_profile_counts_each_call_and_the_trace_nests_them(tmp_path, capsys):

@@ -13,11 +13,12 @@ _HOLD_GRADIENTS = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS, VarType.LOD_TENSOR
 class Symbol(Value):
     """A value that is written once. One that a gradient rule or a pass made has no variable."""
 
-    __slots__ = ("name", "shape_id", "var")
+    __slots__ = ("name", "shape_id", "stored_shape", "var")
 
     def __init__(self, name: str = "", var: VarDesc | None = None) -> None:
         self.name, self.var = name, var
         self.shape_id = object()  # shared by symbols that are known to have one shape
+        self.stored_shape: tuple[int, ...] = ()  # of a parameter, which each run checks
 
     @property
     def differentiable(self) -> bool:

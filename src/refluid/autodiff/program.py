@@ -48,7 +48,7 @@ def append_gradients(
     symbols = [*flow.entering.values(), *(s for use in flow.uses for s in flatten(use.outputs))]
     symbols = [symbol for symbol in symbols if wanted is None or symbol.name in wanted]
     found = walk_backward(
-        flow.uses, seeds, set(symbols), backward.pull, backward.add, backward.blocked
+        flow.uses, seeds, set(symbols), backward.vjp, backward.add, backward.blocked
     )
     # Of a variable that is written many times, the gradient is that of its first value.
     final = {symbol.name: found[symbol] for symbol in reversed(symbols) if symbol in found}
@@ -92,8 +92,8 @@ class _Backward:
         self.totals.add(total)
         return total
 
-    def pull(
-        self, use: Use, arrived: dict[Symbol, _Gradient], needy: set[Symbol]
+    def vjp(
+        self, use: Use, grad_outputs: dict[Symbol, _Gradient], needs_grad: set[Symbol]
     ) -> Iterator[tuple[Symbol, _Gradient]]:
         root, order = use, 1
         while root.forward:
@@ -111,7 +111,7 @@ class _Backward:
         self.ops.append(pending)
 
         for slot, symbols in outputs.items():
-            if given := [arrived[symbol] for symbol in symbols if symbol in arrived]:
+            if given := [grad_outputs[symbol] for symbol in symbols if symbol in grad_outputs]:
                 pending.inputs[slot + GRAD] = given
         first = next(iter(pending.inputs.values()))[0].of
         attrs["later_writers"] = self.flow.writers(first.name, use.desc.type).index(use)
@@ -121,8 +121,8 @@ class _Backward:
         sparse = bool(attrs.get("is_sparse")) and order == 1
         for slot, symbols in inputs.items():
             for symbol in symbols:
-                if symbol in needy:
-                    needy.remove(symbol)  # one gradient for a variable that is read twice
+                if symbol in needs_grad:
+                    needs_grad.remove(symbol)  # one gradient for a variable that is read twice
                     is_table = slot == "W" and sparse
                     gradient = _Gradient(symbol, is_table)
                     pending.outputs.setdefault(slot + GRAD, []).append(gradient)

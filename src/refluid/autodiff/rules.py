@@ -14,7 +14,7 @@ class NoDerivative(EnforceNotMet, NotImplementedError):
     """A gradient was asked for that refluid cannot compute."""
 
 
-def pull_back(
+def apply_vjp(
     op: Op, values: Slots, gradients: Slots, wanted: Collection[str], final: bool
 ) -> Iterator[tuple[str, list[Value | None]]]:
     """The gradients of the wanted inputs, by slot, from those of the outputs.
@@ -76,7 +76,7 @@ def _by_rules(
     # To a rule, an attribute that a tensor stands for is that tensor, ready to be passed on.
     for name, slot in reversed(op.inputs.items()):
         if slot.attribute and operands.get(name):
-            op = op.but(**{slot.attribute: operands[name] if slot.many else operands[name][0]})
+            op = op.replace(**{slot.attribute: operands[name] if slot.many else operands[name][0]})
 
     def call(rule: Callable[..., Any]) -> Any:
         given = []
@@ -123,18 +123,18 @@ def _through_linear_backward(op: Op, operands: Slots, wanted: Collection[str]) -
     inputs = {slot: operands.get(slot, []) for slot in forward.inputs}
     sources = [s for s, slot in forward.inputs.items() if slot.differentiable and inputs[s]]
     (result,) = (slot for slot in forward.outputs if slot + GRAD in op.inputs)
-    arrived = {
+    grad_outputs = {
         slot: [apply("or_zeros", X=each, Like=like) for each, like in zip(given, inputs[slot])]
         for slot in sources
         for given in [operands[slot + GRAD + GRAD]]
         if forward.linear == "jointly" or any(each is not None for each in given)
     }
     if forward.linear == "jointly":
-        return {result + GRAD: _trace(forward, op, inputs | arrived)[result]}
+        return {result + GRAD: _trace(forward, op, inputs | grad_outputs)[result]}
 
     terms: Slots = {}
     everything = {slot: operands.get(slot, []) for slot in op.inputs}
-    for slot, values in arrived.items():
+    for slot, values in grad_outputs.items():
         if result + GRAD in wanted:
             terms.setdefault(result + GRAD, []).extend(
                 _trace(forward, op, inputs | {slot: values})[result]

@@ -1,4 +1,4 @@
-"""The backward walk. It knows nothing of operators: its callers say how to pull and how to add."""
+"""The backward walk. It knows nothing of operators: its callers supply the VJP and the addition."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -25,14 +25,14 @@ def walk_backward(
     records: Sequence[R],
     seeds: Iterable[tuple[Key, Gradient]],
     wanted: Collection[Key],
-    pull: Callable[[R, dict[Key, Gradient], set[Key]], Iterable[tuple[Key, Gradient]]],
+    vjp: Callable[[R, dict[Key, Gradient], set[Key]], Iterable[tuple[Key, Gradient]]],
     add: Callable[[list[Gradient]], Gradient],
     blocked: Callable[[Key], bool],
     accumulate: Callable[[list[Gradient], Any], None] = list.append,
 ) -> dict[Key, Gradient]:
     """The gradient of each wanted value that the seeded values depend on.
 
-    `pull(record, gradients of its results, sources that need one)` yields contributions to
+    `vjp(record, gradients of its results, sources that need one)` yields contributions to
     those sources. Nothing passes through a `blocked` value. `accumulate` puts a contribution
     with a value's earlier ones, and may add them up at once to save memory.
     """
@@ -50,9 +50,9 @@ def walk_backward(
 
     found: dict[Key, Gradient] = {}
     for record in reversed(path):
-        arrived = {key: add(pending.pop(key)) for key in record.results if key in pending}
-        if arrived:
-            found.update((key, total) for key, total in arrived.items() if key in wanted)
-            for key, part in pull(record, arrived, active.intersection(record.sources)):
+        grad_outputs = {key: add(pending.pop(key)) for key in record.results if key in pending}
+        if grad_outputs:
+            found.update((key, total) for key, total in grad_outputs.items() if key in wanted)
+            for key, part in vjp(record, grad_outputs, active.intersection(record.sources)):
                 accumulate(pending.setdefault(key, []), part)
     return found | {key: add(parts) for key, parts in pending.items() if key in wanted}

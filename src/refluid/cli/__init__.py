@@ -10,7 +10,10 @@ def main() -> None:
     # Typer takes longer to import than many scripts take to run, so a well-formed `run` skips it.
     if sys.argv[1:2] == ["run"] and (parts := split_options(sys.argv[2:])):
         options, program = parts
-        run(program, "--keep-paddle" in options, "--legacy" in options, "--cpu" in options)
+        run(
+            program,
+            *(f"--{name}" in options for name in ("keep-paddle", "legacy", "cpu", "explain")),
+        )
     else:
         from refluid.cli.commands import app
 

@@ -93,9 +93,12 @@ def run(
     keep_paddle: KeepPaddle = False,
     legacy: Legacy = False,
     cpu: Cpu = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="At the end, show each graph and each kernel chosen.")
+    ] = False,
 ) -> None:
     """Run a program as python would, with `import paddle.fluid` finding refluid."""
-    run_program(program, keep_paddle, legacy, cpu)
+    run_program(program, keep_paddle, legacy, cpu, explain)
 
 
 app.command(epilog=export.EXAMPLE)(export.export)
@@ -146,6 +149,23 @@ def inspect(
     print(json.dumps(summary, indent=2) if as_json else as_text(summary))
 
 
+@app.command(epilog="Example: refluid explain lac_model --batch 64")
+def explain(
+    model: Annotated[Path, typer.Argument(help="A model's folder, program file or prefix.")],
+    batch: Annotated[
+        int, typer.Option(min=1, max=4096, help="Rows or sequences of made-up input.")
+    ] = 1,
+    passes: Annotated[
+        bool, typer.Option("--passes", help="Show the graph after each pass.")
+    ] = False,
+) -> None:
+    """Show a saved model's optimised graph, each kernel chosen, and why any took a slow path."""
+    from refluid.cli.explain import explain_model
+
+    with _reporting_bad_files():
+        print(explain_model(model, batch, passes))
+
+
 @app.command(epilog="Example: refluid check train.py src/")
 def check(
     paths: Annotated[list[Path], typer.Argument(help="Scripts, notebooks or source trees.")],
@@ -183,6 +203,6 @@ def demo(
 @app.command(epilog="Example, in a Dockerfile: RUN pip install refluid && refluid warmup")
 def warmup() -> None:
     """Compile the tuned kernels for this processor, so that no later run has to wait for that."""
-    from refluid.kernels import warm_up
+    from refluid.backends.cpu.warm_up import warm_up
 
     print(f"{warm_up()} kernels are compiled and cached.")

@@ -1,5 +1,6 @@
 """`refluid run`: what `python` does with its arguments, with the `paddle` alias installed."""
 
+import atexit
 import builtins
 import os
 import runpy
@@ -10,9 +11,9 @@ from itertools import takewhile
 from types import ModuleType
 
 from refluid.compat.alias import install, is_legacy
-from refluid.kernels.ranks import abort, join
+from refluid.distributed.ranks import abort, join
 
-_OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--")
+_OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--explain", "--")
 _OUTDATED = AttributeError, ImportError, TypeError, ValueError  # what removed features raise
 
 
@@ -28,9 +29,15 @@ def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
     return None
 
 
-def run(program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False) -> None:
+def run(
+    program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False, explain: bool = False
+) -> None:
     """Run `script ARGS`, `-m module ARGS` or `-c code ARGS` as this process's `__main__`."""
     install(keep_paddle, legacy, cpu)
+    if explain:
+        from refluid.runtime.explanation import Report
+
+        atexit.register(print, Report(), file=sys.stderr)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     try:

@@ -2,6 +2,7 @@
 
 import sys
 
+from refluid.distributed import ranks as _ranks
 from refluid.fluid import (
     annotations,
     average,
@@ -94,7 +95,6 @@ from refluid.fluid.op_library import load_op_library
 from refluid.fluid.parallel_executor import ParallelExecutor
 from refluid.fluid.param_attr import ParamAttr, WeightNormParamAttr
 from refluid.fluid.transpiler import DistributeTranspiler, DistributeTranspilerConfig
-from refluid.kernels import ranks as _ranks
 
 _ranks.announce()
 placeholders.install(__name__)

@@ -18,7 +18,6 @@ from refluid.ops import Context
 from refluid.ops.gradients import add_gradients
 from refluid.ops.readers import SOURCES, read
 from refluid.runtime.feeding import feed_value, feed_values
-from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
 from refluid.values import Place, Scope, Tensor, TensorArray, dense, hold
 from refluid.values.lod import concatenate_lods, select_items
@@ -206,7 +205,7 @@ class Replicas:
         return [[x, *(r.get(name, x) for r in results)] for name, x in zip(fetches, first)]
 
     def _run(self, program: ProgramDesc, feed: Feed, fetches: tuple[str, ...], scope: Scope) -> Any:
-        plan = plan_for(program, tuple(feed), fetches, plan_kind(self.place))
+        plan = plan_for(program, tuple(feed), fetches, self.place)
         return plan.run(feed, Context(scope, self.place))
 
     def _stored(self, name: str) -> Tensor | None:

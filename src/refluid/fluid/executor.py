@@ -14,7 +14,6 @@ from refluid.fluid.framework.pruning import is_optimizing, keep_needed
 from refluid.ir import EnforceNotMet, OpDesc
 from refluid.ops import GRAD, Context
 from refluid.runtime.feeding import feed_values
-from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
 from refluid.values import CPUPlace, LoDTensor, Place, Scope, Tensor, hold
 from refluid.values.results import as_result
@@ -96,7 +95,7 @@ class Executor:
         for name in names:  # Fluid also fetches what only another program has left in the scope
             if name not in declared and (stored := _stored(scope, name)):
                 feeds.setdefault(name, stored)
-        plan = plan_for(program.ir, tuple(feeds), names, plan_kind(self.place))
+        plan = plan_for(program.ir, tuple(feeds), names, self.place)
         fetched = plan.run(feeds, Context(scope, self.place))
         return [*map(_fetched, names, fetched, repeat(return_numpy))]
 

@@ -91,6 +91,6 @@ def _parts(version: str) -> tuple[int, ...]:
 
 def set_num_threads(count: int) -> None:
     """Let the tuned kernels that this thread calls from now on use at most `count` threads."""
-    from refluid.kernels import pool
+    from refluid.backends.cpu import pool
 
     pool.set_limit(count)

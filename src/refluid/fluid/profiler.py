@@ -11,8 +11,8 @@ from typing import Any
 
 from refluid.formats.folder import save_file
 from refluid.ir.forking import no_fork
+from refluid.runtime.binding import Binding
 from refluid.runtime.profiling import observers
-from refluid.runtime.step import Frame, Step
 
 __all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
 
@@ -43,7 +43,7 @@ class _Recording:
         self.calls: list[tuple[str, int, float, float]] = []
         self.finished: dict[int, list[tuple[float, float]]] = {}  # by thread, the outermost calls
 
-    def __call__(self, step: Step, frame: Frame, start: float, end: float) -> None:
+    def __call__(self, binding: Binding, returned: Any, start: float, end: float) -> None:
         thread, own = threading.get_native_id(), end - start
         with no_fork:
             # A loop ends after the steps of its body, whose time is not its own.
@@ -53,11 +53,11 @@ class _Recording:
             finished.append((start, end - start))
             if len(finished) > 2 * MAX_TRACED:
                 del finished[:MAX_TRACED]
-            times = self.times.setdefault(step.op.type, _Times())
+            times = self.times.setdefault(binding.op.type, _Times())
             times.calls, times.total = times.calls + 1, times.total + own * 1e3
             times.min, times.max = min(times.min, own * 1e3), max(times.max, own * 1e3)
             if len(self.calls) < MAX_TRACED:
-                self.calls.append((step.op.type, thread, start, end))
+                self.calls.append((binding.op.type, thread, start, end))
 
     def table(self, column: str) -> str:
         rows = list(self.times.items())

@@ -1,4 +1,4 @@
-"""Saved models as ONNX files. This room needs the extra `refluid[onnx]`."""
+"""Saved models as ONNX files. This package needs the extra `refluid[onnx]`."""
 
 from os import PathLike
 

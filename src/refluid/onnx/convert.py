@@ -7,6 +7,10 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from refluid.autodiff.dataflow import Dataflow, Symbol
+from refluid.compiler.graph import nodes as lowered
+from refluid.compiler.graph.loops import loop
+from refluid.compiler.lowering.blocks import lower
+from refluid.compiler.passes.dead_code import drop_dead_code
 from refluid.ir import EnforceNotMet, need
 from refluid.onnx import exporters  # noqa: F401  (importing registers them)
 from refluid.onnx.graph import OPSET, Graph, Term, concat, constant, declaration, scan
@@ -15,11 +19,7 @@ from refluid.onnx.table import EXPORTERS, NotExportable, Regrouped
 from refluid.ops import REGISTRY, Op, size
 from refluid.ops.definition import argument_name, arguments
 from refluid.ops.inference import infer
-from refluid.runtime import graph as lowered
-from refluid.runtime.loop import loop
-from refluid.runtime.lowering import lower
 from refluid.runtime.model import SavedModel
-from refluid.runtime.pruning import drop_dead
 from refluid.values import Spec
 
 MAX_BYTES = 2**31 - 1  # of one protobuf message
@@ -46,7 +46,7 @@ def convert(model: SavedModel) -> ModelProto:
     flow = Dataflow(program, block)
     nodes = lower(flow, optimize=False)
     nodes.results = [flow.read(name) for name in model.fetches]
-    drop_dead(nodes)
+    drop_dead_code(nodes)
     names = model.feeds + model.fetches
     clashes = [name for name in names if f"{name}.lengths" in names and block.vars[name].lod_level]
     need(not clashes, f"the lengths of {clashes} need names that are taken; rename a variable")
@@ -89,7 +89,7 @@ def _input(name: str, spec: Spec) -> Term:
     need(spec.shape, f"the input {name!r} is declared without a shape")
     lengths = [Term(each, _LENGTHS) for each in length_names(name, len(spec.lod))]
     lod = tuple(OpenLevel(Sequences(each)) for each in lengths)
-    return Term(name, spec.but([-1, *spec.shape[1:]] if lod else None, lod=lod))
+    return Term(name, spec.replace([-1, *spec.shape[1:]] if lod else None, lod=lod))
 
 
 def _parts(name: str, term: Term) -> Iterator[tuple[str, Term]]:
@@ -145,8 +145,8 @@ class _Walk:
             self.through(body.graph)
             if not all(symbol in self.terms for symbol in body.graph.results):
                 raise _refusal(self.refused)
-            following, listed, _ = body.split([self.terms[s] for s in body.graph.results])
-            return following, listed
+            following, stacked, _ = body.split([self.terms[s] for s in body.graph.results])
+            return following, stacked
 
         finals, stacked = scan(step, inputs["Carried"], scanned, op.reverse)
         steps = [self.terms[symbol] for symbol in body.results[1]]
@@ -154,7 +154,7 @@ class _Walk:
             "Final": [
                 final.known_as(first.spec) for final, first in zip(finals, inputs["Carried"])
             ],
-            "Listed": [
+            "Stacked": [
                 whole.known_as(Spec((scanned[0].shape[0], *each.shape), each.dtype))
                 for whole, each in zip(stacked, steps)
             ],
@@ -173,7 +173,7 @@ def _export(op: Op, inputs: dict[str, list[Term]], wanted: list[str]) -> dict[st
         return values if (op.outputs | op.inputs)[slot].many else next(iter(values), None)
 
     returned = function(
-        op.but(**computed, wanted=frozenset(map(argument_name, wanted))),
+        op.replace(**computed, wanted=frozenset(map(argument_name, wanted))),
         *[argument(asked.slot) for asked in arguments(type(op), function)],
     )
     if not isinstance(returned, dict):
@@ -181,16 +181,16 @@ def _export(op: Op, inputs: dict[str, list[Term]], wanted: list[str]) -> dict[st
         returned = dict(zip(main, returned if isinstance(returned, tuple) else [returned]))
     for slot in wanted:
         need(returned.get(slot), f"its output {slot} is used, but cannot be exported")
-    return {slot: list(map(_described, _listed(returned[slot]), specs[slot])) for slot in wanted}
+    return {slot: list(map(_described, _stacked(returned[slot]), specs[slot])) for slot in wanted}
 
 
-def _listed(value: Any) -> Sequence[Any]:
+def _stacked(value: Any) -> Sequence[Any]:
     return value if isinstance(value, list) else [value]
 
 
 def _described(value: Term | Regrouped, spec: Spec) -> Term:
     if isinstance(value, Regrouped):
-        return value.rows.known_as(spec.but(lod=tuple(map(OpenLevel, value.levels))))
+        return value.rows.known_as(spec.replace(lod=tuple(map(OpenLevel, value.levels))))
     need(all(isinstance(level, OpenLevel) for level in spec.lod), "its LoD cannot be followed")
     return value.known_as(spec)
 
@@ -208,10 +208,10 @@ def _with_given_attributes(op: Op, inputs: dict[str, list[Term]]) -> tuple[Op, d
         if any(part.constant is None for part in parts):
             computed[name] = concat([part.cast(parts[0].dtype).reshape(-1) for part in parts])
         if isinstance(getattr(op, name), list):
-            op = op.but(**{name: op.converters[name](numbers or getattr(op, name))})
+            op = op.replace(**{name: op.converters[name](numbers or getattr(op, name))})
         elif name not in computed:
-            op = op.but(**{name: numbers[0]})
-    return op.but(deferred=frozenset(computed)), computed
+            op = op.replace(**{name: numbers[0]})
+    return op.replace(deferred=frozenset(computed)), computed
 
 
 def _numbers(part: Term) -> list[Any]:

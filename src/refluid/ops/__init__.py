@@ -23,7 +23,6 @@ from refluid.ops.slots import (
     tensors,
 )
 from refluid.ops.tracing import apply, apply_all
-from refluid.ops.tuning import tuned_kernel
 from refluid.ops.value import Value
 
 # isort: split
@@ -44,9 +43,6 @@ from refluid.ops import (
     tagging,
     tensor,
 )
-
-# isort: split
-from refluid.ops import tuned
 
 __all__ = [
     "GRAD",
@@ -81,5 +77,4 @@ __all__ = [
     "stands_for",
     "tensors",
     "total",
-    "tuned_kernel",
 ]

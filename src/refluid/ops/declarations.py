@@ -63,12 +63,12 @@ def _possible_specs(op: Op, inputs: Inputs, unchecked: set[str]) -> Iterator[Spe
             return spec
         if "f" not in slot.dtypes:
             if var.dtype == "float32":
-                spec = spec.but(dtype="int64" if "i" in slot.dtypes else "bool")
+                spec = spec.replace(dtype="int64" if "i" in slot.dtypes else "bool")
         # Fluid's layers do check their first input at once, but not against the others.
         elif not is_first or (var.dtype.kind in slot.dtypes and dtype and dtype in dtypes):
-            spec = spec.but(dtype=dtype)
+            spec = spec.replace(dtype=dtype)
         if any_size and not (is_first or slot.differentiable) and -1 in var.shape:
-            spec = spec.but([-1] * spec.ndim)
+            spec = spec.replace([-1] * spec.ndim)
         return spec
 
     for any_size, dtype in product((False, True), (None, *dtypes, np.dtype("int64"))):

@@ -50,10 +50,12 @@ class Op:
     extends: ClassVar[dict[str, str]] = {}  # input -> the output whose earlier value it is
     effects: ClassVar[bool] = False  # does more than compute its outputs, so is never dropped
     random: ClassVar[bool] = False
+    pointwise: ClassVar[bool] = False  # `run` is a formula of ufuncs and sums, so it can fuse
     backward_for: ClassVar["builtins.type[Op] | None"] = None  # set in a `<type>_backward`
 
     wanted: frozenset[str] = frozenset()  # in a kernel: the outputs that something reads
     deferred: frozenset[str] = frozenset()  # in `infer`: attributes known only at run time
+    inner_nodes: Any = ()  # of a group that a pass made: the nodes that it stands for
 
     converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
 
@@ -86,9 +88,13 @@ class Op:
         declared = {key: type(v) for key, v in members.items() if isinstance(v, int | float)}
         return type(name, (cls,), {"__annotations__": declared, **members})
 
-    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """Translate the attribute spellings of other versions of Fluid."""
         return attrs
+
+    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        """`upgrade_attrs` under its name in the first release. A subclass may override either."""
+        return self.upgrade_attrs(attrs)
 
     def output_count(self, slot: str, inputs: Mapping[str, Sized]) -> int:
         """How many values an output has. Operators with a `many` output override this."""
@@ -107,11 +113,13 @@ class Op:
             for value in [getattr(self, name)]
         }
 
-    def but(self, **members: Any) -> Self:
+    def replace(self, **members: Any) -> Self:
         """A copy with some members replaced."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **members)
         return copy
+
+    but = replace  # its name in the first release
 
     @property
     def sources(self) -> list[str]:
@@ -150,24 +158,42 @@ def argument_name(slot: str) -> str:
 class Argument(NamedTuple):
     """What one parameter of an operator's method asks for."""
 
-    slot: str  # "" for the run's context
+    slot: str  # or CONTEXT
     part: str  # "data", "spec" or "tensor"
-    has_default: bool
+    has_default: bool = False
+
+
+CONTEXT = ""
+
+
+@per_operator
+def _slots_by_argument(op: type[Op]) -> dict[str, str]:
+    gradients = [slot + GRAD for slot in op.outputs]
+    slots = {argument_name(slot): slot for slot in (*gradients, *op.outputs, *op.inputs)}
+    return slots | {"ctx": CONTEXT}
+
+
+def decode_argument(op: type[Op], parameter: str, has_default: bool = False) -> Argument:
+    """What a parameter of this name asks for."""
+    slots, (name, _, part) = _slots_by_argument(op), parameter.rpartition("_")
+    if parameter.rstrip("_") in slots:  # `in_`, for a keyword
+        name, part = parameter.rstrip("_"), "data"
+    elif name not in slots or part not in ("spec", "tensor"):
+        raise TypeError(f"{op.type} has no slot for the parameter {parameter!r}")
+    return Argument(slots[name], part, has_default)
 
 
 @per_operator
 def arguments(op: type[Op], method: Callable[..., Any]) -> tuple[Argument, ...]:
-    """Decode the parameters of a method, after `self`."""
-    gradients = [slot + GRAD for slot in op.outputs]
-    slots = {argument_name(slot): slot for slot in (*gradients, *op.outputs, *op.inputs)}
-    slots["ctx"] = ""
+    """Decode the parameters of a method, after `self`. `*inputs` asks for every input slot."""
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
+        return tuple(Argument(slot, "data") for slot in op.inputs)
+    return tuple(decode_argument(op, p.name, p.default is not p.empty) for p in parameters)
 
-    def decode(parameter: inspect.Parameter) -> Argument:
-        name, _, part = parameter.name.rpartition("_")
-        if parameter.name.rstrip("_") in slots:  # `in_`, for a keyword
-            name, part = parameter.name.rstrip("_"), "data"
-        elif name not in slots or part not in ("spec", "tensor"):
-            raise TypeError(f"{op.type} has no slot for the parameter {parameter.name!r}")
-        return Argument(slots[name], part, parameter.default is not parameter.empty)
 
-    return tuple(map(decode, list(inspect.signature(method).parameters.values())[1:]))
+@per_operator
+def data_inputs(op: type[Op]) -> frozenset[str]:
+    """The inputs whose buffers are alive when the operator runs: those that `run` reads."""
+    read = {argument.slot for argument in arguments(op, op.run) if argument.part != "spec"}
+    return frozenset(s for s, slot in op.inputs.items() if s in read or slot.attribute)

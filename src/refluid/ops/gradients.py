@@ -55,7 +55,7 @@ class sum_(Op):
     """Add tensors of one shape."""
 
     inputs, outputs = {"X": many(anything)}, {"Out": anything}
-    views = True
+    views = pointwise = True
 
     def infer(self, x: list[Spec]) -> Spec:
         shaped = [term for term in x if term.shape and term.shape != (0,)] or x[:1]
@@ -108,7 +108,7 @@ class or_zeros(Op):
         "Like": optional(constant(maybe_unset(anything))),
     }
     outputs = {"Out": anything}
-    views = True
+    views = pointwise = True
 
     def infer(self, like: Spec | None) -> Spec:
         return like or ABSENT.spec
@@ -120,7 +120,7 @@ class or_zeros(Op):
         if kind == VarType.LOD_TENSOR_ARRAY:
             return TensorArray().tensor()
         if like_spec and kind in (VarType.LOD_TENSOR, VarType.SELECTED_ROWS):
-            return Tensor(np.zeros(like_spec.shape, like_spec.dtype), like_spec.but())
+            return Tensor(np.zeros(like_spec.shape, like_spec.dtype), like_spec.replace())
         return ABSENT
 
     def grad(self, d_out: Value) -> Value:

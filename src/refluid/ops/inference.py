@@ -54,7 +54,7 @@ def _checked_spec(name: str, slot: Slot, spec: Spec | None) -> Spec | None:
         if spec.kind != VarType.SELECTED_ROWS or VarType.LOD_TENSOR not in slot.kinds:
             kinds = " or ".join(sorted(kind.name for kind in slot.kinds))
             raise DtypeError(f"{name} must be a {kinds}, not a {spec.kind.name}")
-        spec = spec.but()
+        spec = spec.replace()
     if spec.dtype.kind not in slot.dtypes:
         words = " or ".join(_DTYPE_WORDS[kind] for kind in slot.dtypes if kind in _DTYPE_WORDS)
         raise DtypeError(f"{name} must hold {words}, not {spec.dtype}")

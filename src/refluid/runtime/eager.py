@@ -8,28 +8,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refluid.autodiff.rules import pull_back, slots_kept
+from refluid.autodiff.rules import apply_vjp, slots_kept
 from refluid.autodiff.walk import walk_backward
+from refluid.backends import Backend, backend_for
+from refluid.backends.caching import Cell, lru_cells
+from refluid.compiler.pipeline import optimizing
 from refluid.ir import EnforceNotMet, VarDesc, VarType, calling_site
 from refluid.ops import GRAD, Context, Op, Value, add_values
 from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
+from refluid.ops.tensor.fill import Listed
 from refluid.ops.tracing import Slots, process_tracer, tracing
-from refluid.ops.tuning import optimizing
-from refluid.runtime import profiling
-from refluid.runtime.step import FIRST_PLACE, UNSET, WIDTH, Frame, Step, new_frame, tensor_at
-from refluid.values import Array, Spec, Tensor
+from refluid.runtime.binding import Values
+from refluid.runtime.step import Step
+from refluid.values import Array, CPUPlace, Place, Spec, Tensor
 
 
-class Mark:
+class AutogradMeta:
     """A value's identity on the tape. It outlives its variable, and holds none of its data."""
 
-    __slots__ = ("__weakref__", "entry", "owner", "stop_gradient")
+    __slots__ = ("__weakref__", "node", "owner", "stop_gradient")
 
     def __init__(
-        self, entry: "Entry | None" = None, stop_gradient: bool = True, owner: "Eager | None" = None
+        self,
+        node: "TapeNode | None" = None,
+        stop_gradient: bool = True,
+        owner: "Eager | None" = None,
     ) -> None:
-        self.entry, self.stop_gradient = entry, stop_gradient
+        self.node, self.stop_gradient = node, stop_gradient
         self.owner: Callable[[], Eager | None] = NoneType if owner is None else weakref.ref(owner)
 
 
@@ -45,8 +51,8 @@ class Eager(Value):
     borrowed: Array | None = None  # the user's own array, which the user may write to at any time
     _last_snapshot: Callable[[], Array | None] = NoneType
 
-    def __init__(self, tensor: Tensor | None = None, mark: Mark | None = None) -> None:
-        self.tensor, self.mark = tensor, mark or Mark()
+    def __init__(self, tensor: Tensor | None = None, autograd: AutogradMeta | None = None) -> None:
+        self.tensor, self.autograd = tensor, autograd or AutogradMeta()
 
     def write(self, tensor: Tensor | None) -> None:
         """Take another value. One that fits a borrowed array is copied there, as in Fluid."""
@@ -78,9 +84,7 @@ class Call:
     Values are numbered in the order of their slots, inputs and outputs separately.
     """
 
-    step_kind = Step
-
-    def __init__(self, op: Op, inputs: Slots, out: Slots, optimize: bool) -> None:
+    def __init__(self, op: Op, inputs: Slots, out: Slots, backend: Backend, optimize: bool) -> None:
         counts = {s: len(out[s]) if s in out else op.output_count(s, inputs) for s in op.outputs}
         self.reads = [slot for slot, values in inputs.items() for _ in values]
         self.writes = [slot for slot, count in counts.items() for _ in range(count)]
@@ -92,48 +96,50 @@ class Call:
         kind: Any = type(op)
         self.kept = slots_kept(kind) if self.sources else frozenset()
 
-        end = FIRST_PLACE + WIDTH * (len(self.reads) + len(self.writes))
-        places = list(range(FIRST_PLACE, end, WIDTH))
-        self.places, self.output_places = places, places[len(self.reads) :]
         wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
-        read = {slot: places[span] for slot, span in self.input_spans.items()}
-        written = {slot: self.output_places[span] for slot, span in self.spans.items()}
-        self._step = self.step_kind(op.but(wanted=wanted), read, written, optimize)
+        given = {slot: len(values) for slot, values in inputs.items()}
+        self.step = Step(op.replace(wanted=wanted), given, counts, backend, optimize)
 
-    def run(self, values: list[Eager], out: Slots, context: Context) -> list[Tensor | None]:
-        frame, step, op = new_frame(FIRST_PLACE, context), self._step, self._step.op
-        for value in values:
-            frame += value.tensor or UNSET
-        frame += UNSET * len(self.writes)
+    def run(self, values: list[Eager], out: Slots, context: Context) -> Values:
+        op, backend = self.step.op, self.step.backend
+        with backend.running(context.place):
+            for value in values:  # a variable moves to a device when it is first used there
+                if value.tensor and type(value.tensor[0]) is not backend.array_type:
+                    value.tensor = backend.adopt(value.tensor)
+            tensors = [value.tensor for value in values]
+            if op.updates:
+                self._prepare_updates(tensors, values, out)
+            binding = self.step.bind(tensors)
+            results = binding.tensors(binding.call(tensors, context))
+            return self._unshared(results, values, out) if op.views else results
 
-        for output, slot in op.updates.items():
-            span = self.input_spans.get(slot, slice(0))
-            for place, value in zip(self.places[span], values[span]):
-                in_place = any(value is target for target in out.get(output, ()))
-                if in_place and (tensor := value.tensor) and tensor.cache is not None:
+    def _prepare_updates(self, tensors: Values, values: list[Eager], out: Slots) -> None:
+        """Let the operator overwrite a stored tensor that is also its output, and else a copy."""
+        for output, slot in self.step.op.updates.items():
+            for index in self.step.signature.inputs.get(slot, ()):
+                if not (tensor := (value := values[index]).tensor):
+                    continue
+                if tensor.cache is not None and any(value is v for v in out.get(output, ())):
                     # Before the data changes, so that an interrupt leaves no stale cache behind.
                     value.tensor = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
-                elif value.tensor:
-                    frame[place] = frame[place].copy()
-        with np.errstate(all="ignore"):
-            profiling.observe(step.run, frame) if profiling.observers else step.run(frame)
-        if op.views:
-            self._unshare(frame, values, out)
-        return [tensor_at(frame, place) for place in self.output_places]
+                else:
+                    tensors[index] = Tensor(tensor.data.copy(), tensor.spec)
 
-    def _unshare(self, frame: Frame, values: list[Eager], out: Slots) -> None:
+    def _unshared(self, results: Values, values: list[Eager], out: Slots) -> Values:
         """Copy each output that is a view of an array that may change."""
+        backend = self.step.backend
         into_stored = any(_is_stored(target) for targets in out.values() for target in targets)
         for value in values:
             changes = into_stored or value.borrowed is not None
             if value.tensor and (changes or value.tensor.cache is not None):
-                for place in self.output_places:
-                    data = frame[place]
-                    if type(data) is np.ndarray and np.may_share_memory(data, value.tensor.data):
-                        frame[place] = data.copy()
+                for index, result in enumerate(results):
+                    is_array = result and type(result.data) is backend.array_type
+                    if result and is_array and backend.may_share_memory(result[0], value.tensor[0]):
+                        results[index] = Tensor(result.data.copy(), result.spec)
+        return results
 
 
-class Entry:
+class TapeNode:
     """One recorded operator. It refers to its outputs weakly, so the tape has no cycles."""
 
     _clock = itertools.count()
@@ -146,47 +152,49 @@ class Entry:
                 _saved(v.tensor, s in kept)
                 if v.borrowed is None or s not in kept
                 else v.snapshot(),
-                v.mark,
+                v.autograd,
             )
             for s, v in zip(call.reads, values)
         ]
         self.outputs = [_saved(tensor, slot in kept) for slot, tensor in zip(call.writes, made)]
-        self.sources = [values[index].mark for index in call.sources]
-        self.marks: list[Callable[[], Mark | None]] = [NoneType] * len(made)
+        self.sources = [values[index].autograd for index in call.sources]
+        self.metas: list[Callable[[], AutogradMeta | None]] = [NoneType] * len(made)
 
     @property
-    def results(self) -> list[Mark]:
-        return [mark for index in self.call.results if (mark := self.marks[index]())]
+    def results(self) -> list[AutogradMeta]:
+        return [autograd for index in self.call.results if (autograd := self.metas[index]())]
 
     def values(self) -> tuple[Slots, Slots]:
         """The inputs and the outputs by slot, as a gradient rule takes them."""
         inputs, outputs = [_restored(*saved) for saved in self.inputs], []
         for index, tensor in enumerate(self.outputs):
-            if (mark := self.marks[index]()) is None:
-                mark = Mark(self, stop_gradient=index not in self.call.results)
-                self.marks[index] = weakref.ref(mark)
-            outputs.append(Eager(tensor, mark))
+            if (autograd := self.metas[index]()) is None:
+                autograd = AutogradMeta(self, stop_gradient=index not in self.call.results)
+                self.metas[index] = weakref.ref(autograd)
+            outputs.append(Eager(tensor, autograd))
         return (
             {slot: inputs[span] for slot, span in self.call.input_spans.items()},
             {slot: outputs[span] for slot, span in self.call.spans.items()},
         )
 
     def release(self) -> None:
-        self.inputs, self.outputs, self.sources, self.marks = [], [], [], []
+        self.inputs, self.outputs, self.sources, self.metas = [], [], [], []
 
 
-_calls: dict[Any, Call] = {}
-_CALLS_KEPT, _PARTS_HELD = 1024, 4
+_calls = lru_cells(1024)
+_PARTS_HELD = 4
 
 
 class EagerTracer:
     """Runs operators. `new_value` makes the object that stands for each new output."""
 
-    call_kind = Call
-
     def __init__(self, new_value: Callable[[], Eager] = Eager, recording: bool = True) -> None:
         self.new_value, self.recording = new_value, recording
-        self.context, self.optimize = Context(), optimizing()
+        self.optimize = optimizing()
+        self.run_on(CPUPlace())
+
+    def run_on(self, place: Place) -> None:
+        self.context, self.backend = Context(place=place), backend_for(place)
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
         if op.extends:
@@ -199,9 +207,9 @@ class EagerTracer:
                 raise
             raise _explained(error, op, inputs) from None
 
-        entry = None
-        if self.recording and False in [values[i].mark.stop_gradient for i in call.sources]:
-            entry = Entry(op, call, values, made)
+        node = None
+        if self.recording and False in [values[i].autograd.stop_gradient for i in call.sources]:
+            node = TapeNode(op, call, values, made)
         outputs: Slots = {slot: [] for slot in call.spans}
         for index, (slot, tensor) in enumerate(zip(call.writes, made)):
             if slot in out:
@@ -214,22 +222,19 @@ class EagerTracer:
                     Tensor(*tensor[:2]) if tensor and tensor.cache is not None else tensor
                 )
             outputs[slot].append(value)
-            if entry and tensor and tensor.spec.dtype.kind == "f" and not off_tape:
-                value.mark.entry, value.mark.stop_gradient = entry, index not in call.results
-                entry.marks[index] = weakref.ref(value.mark)
+            if node and tensor and tensor.spec.dtype.kind == "f" and not off_tape:
+                value.autograd.node, value.autograd.stop_gradient = node, index not in call.results
+                node.metas[index] = weakref.ref(value.autograd)
         return outputs
 
     def _call(self, op: Op, inputs: Slots, out: Slots) -> Call:
         members = [tuple(v) if isinstance(v, list) else v for v in vars(op).values()]
         counts = *inputs, *map(len, inputs.values()), *out, *map(len, out.values())
-        key = type(op), self.call_kind, self.optimize, *vars(op), *members, *counts
-        if (call := _calls.get(key)) is None:
-            call = self.call_kind(op, inputs, out, self.optimize)
-            if all(len(member) <= 64 for member in members if type(member) is tuple):  # not data
-                if len(_calls) >= _CALLS_KEPT:
-                    _calls.clear()
-                _calls[key] = call
-        return call
+        key = type(op), self.backend, self.optimize, *vars(op), *members, *counts
+        cell = Cell() if isinstance(op, Listed) else _calls(key)  # its attribute is a whole table
+        if cell.value is None:
+            cell.value = Call(op, inputs, out, self.backend, self.optimize)
+        return cell.value
 
 
 def _spans(counts: dict[str, int]) -> dict[str, slice]:
@@ -245,20 +250,20 @@ def _saved(tensor: Tensor | None, with_data: bool) -> Tensor | None:
     return tensor if with_data or tensor is None else Tensor(None, tensor.spec)
 
 
-def _restored(tensor: Tensor | None, mark: Mark) -> Eager:
+def _restored(tensor: Tensor | None, autograd: AutogradMeta) -> Eager:
     """A saved input. If it is a parameter that was updated since, its cache is out of date."""
     if tensor and tensor.cache is not None:
-        owner = mark.owner()
+        owner = autograd.owner()
         if owner is None or owner.tensor is not tensor:
             tensor = Tensor(tensor.data, tensor.spec, {})
-    return Eager(tensor, mark)
+    return Eager(tensor, autograd)
 
 
 def _emptied(value: Eager) -> Eager:
     """A variable that is written again is another value on the tape, unless it is a parameter."""
     if not _is_stored(value):
-        is_leaf = value.mark.entry is None and value.tensor and value.tensor.data is not None
-        value.mark = Mark(None, value.mark.stop_gradient or not is_leaf, value)
+        is_leaf = value.autograd.node is None and value.tensor and value.tensor.data is not None
+        value.autograd = AutogradMeta(None, value.autograd.stop_gradient or not is_leaf, value)
     return value
 
 
@@ -272,16 +277,16 @@ def _explained(error: Exception, op: Op, inputs: Slots) -> EnforceNotMet:
     return explain(error, op.type, operands, calling_site())
 
 
-def tape_of(marks: Iterable[Mark]) -> list[Entry]:
+def tape_of(metas: Iterable[AutogradMeta]) -> list[TapeNode]:
     """The recorded operators that some values came from, in the order in which they ran."""
-    entries: set[Entry] = set()
-    waiting = list(marks)
+    nodes: set[TapeNode] = set()
+    waiting = list(metas)
     while waiting:
-        mark = waiting.pop()
-        if mark.entry and mark.entry not in entries and not mark.stop_gradient:
-            entries.add(mark.entry)
-            waiting += mark.entry.sources
-    return sorted(entries, key=lambda entry: entry.time)
+        autograd = waiting.pop()
+        if autograd.node and autograd.node not in nodes and not autograd.stop_gradient:
+            nodes.add(autograd.node)
+            waiting += autograd.node.sources
+    return sorted(nodes, key=lambda node: node.time)
 
 
 class _SliceGradient(NamedTuple):
@@ -298,10 +303,10 @@ class _Buffer(Eager):
     tensor: Tensor
 
 
-def _slice_gradient(entry: Entry, gradient: Eager) -> _SliceGradient | None:
+def _slice_gradient(node: TapeNode, gradient: Eager) -> _SliceGradient | None:
     """The gradient of a slice with constant bounds, if it is a dense one on the host."""
-    op: Any = entry.op
-    (whole, _), *bounds = entry.inputs
+    op: Any = node.op
+    (whole, _), *bounds = node.inputs
     part = gradient.tensor and gradient.tensor.data
     if bounds or not whole or not whole.spec.shape or type(part) is not np.ndarray:
         return None
@@ -334,60 +339,62 @@ def _seed(weight: Eager) -> Eager:
     tensor = weight.snapshot()
     if tensor and tensor.cache is not None:
         tensor = Tensor(tensor.data.copy(), tensor.spec)
-    return Eager(tensor, weight.mark)
+    return Eager(tensor, weight.autograd)
 
 
 def tape_gradients(
     seeds: Sequence[tuple[Eager, Eager]],
-    wanted: Iterable[Mark] | None = None,
-    blocked: Iterable[Mark] = (),
+    wanted: Iterable[AutogradMeta] | None = None,
+    blocked: Iterable[AutogradMeta] = (),
     create_graph: bool = False,
     retain_graph: bool = False,
-) -> dict[Mark, Eager]:
+) -> dict[AutogradMeta, Eager]:
     """Differentiate along the tape, for the wanted marks or else all whose variable is alive."""
-    tape = tape_of(value.mark for value, _ in seeds)
-    if any(not entry.marks for entry in tape):
+    tape = tape_of(value.autograd for value, _ in seeds)
+    if any(not node.metas for node in tape):
         raise EnforceNotMet(
             "an earlier backward pass has freed this graph; compute the value again, "
             "or pass retain_graph=True the first time"
         )
     if wanted is None:
-        marks = [*(value.mark for value, _ in seeds), *(m for e in tape for m in e.sources)]
-        wanted = [mark for mark in marks if mark.owner() is not None]
+        metas = [*(value.autograd for value, _ in seeds), *(m for e in tape for m in e.sources)]
+        wanted = [autograd for autograd in metas if autograd.owner() is not None]
     barred, tracer = set(blocked), EagerTracer(recording=create_graph)
     if isinstance(forward := process_tracer(), EagerTracer):
-        tracer.context, tracer.call_kind = forward.context, forward.call_kind
+        tracer.context, tracer.backend = forward.context, forward.backend
     final = tracer.optimize and not create_graph
 
-    def pull(entry: Entry, arrived: dict[Mark, Any], needy: set[Mark]) -> Iterator[Any]:
-        op = entry.op
+    def vjp(
+        node: TapeNode, grad_outputs: dict[AutogradMeta, Any], needs_grad: set[AutogradMeta]
+    ) -> Iterator[Any]:
+        op = node.op
         is_slice = final and op.type in ("slice", "strided_slice")
-        if is_slice and (sliced := _slice_gradient(entry, *arrived.values())):
-            yield entry.sources[0], sliced
+        if is_slice and (sliced := _slice_gradient(node, *grad_outputs.values())):
+            yield node.sources[0], sliced
             if not retain_graph:
-                entry.release()
+                node.release()
             return
-        inputs, outputs = entry.values()
-        given = {slot: [arrived.get(v.mark) for v in outputs[slot]] for slot in op.results}
-        reads = entry.call.reads
-        slots = {reads[i]: None for i in entry.call.sources if entry.inputs[i][1] in needy}
+        inputs, outputs = node.values()
+        given = {slot: [grad_outputs.get(v.autograd) for v in outputs[slot]] for slot in op.results}
+        reads = node.call.reads
+        slots = {reads[i]: None for i in node.call.sources if node.inputs[i][1] in needs_grad}
         if final and hasattr(op, "backward") and not op.backward_for:
-            op = op.but(wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
+            op = op.replace(wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
         if not retain_graph:
-            entry.release()
-        for slot, parts in pull_back(op, outputs | inputs, given, slots, final):
+            node.release()
+        for slot, parts in apply_vjp(op, outputs | inputs, given, slots, final):
             for value, part in zip(inputs[slot], parts):
-                if part is not None and value.mark in needy:
-                    yield value.mark, part
+                if part is not None and value.autograd in needs_grad:
+                    yield value.autograd, part
 
     with tracing(tracer):
-        found: dict[Mark, Any] = walk_backward(
+        found: dict[AutogradMeta, Any] = walk_backward(
             tape,
-            [(value.mark, _seed(seed)) for value, seed in seeds],
+            [(value.autograd, _seed(seed)) for value, seed in seeds],
             set(wanted),
-            pull,
+            vjp,
             _total,
-            lambda mark: mark.stop_gradient or mark in barred,
+            lambda autograd: autograd.stop_gradient or autograd in barred,
             _accumulate,
         )
     return found

@@ -61,6 +61,12 @@ class SavedModel:
         """The names of the outputs, in order."""
         return [op.inputs["X"][0] for op in self._by_column("fetch")]
 
+    def switch_to_test(self) -> None:
+        """Make the operators behave as they do after training, as a predictor does."""
+        for op in (op for block in self.program.blocks for op in block.ops):
+            if "is_test" in op.attrs:
+                op.attrs["is_test"] = True
+
     def _by_column(self, op_type: str) -> list[OpDesc]:
         ops = [op for op in self.program.blocks[0].ops if op.type == op_type]
         return sorted(ops, key=lambda op: op.attrs["col"])

@@ -1,110 +1,129 @@
 """A program compiled for some feeds and fetches, and the cache that compiles each only once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
-from operator import attrgetter
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from refluid.autodiff.dataflow import Dataflow, Symbol
+from refluid.autodiff.dataflow import Dataflow
+from refluid.backends import Backend, backend_for
+from refluid.compiler.graph import Graph, Symbol, loop, with_bodies
+from refluid.compiler.lowering import lower
+from refluid.compiler.pipeline import optimizing, passes, run_passes
 from refluid.ir import ProgramDesc, VarType, need
-from refluid.kernels import pool  # noqa: F401  (it has the allocator keep freed pages)
 from refluid.ops import Context
-from refluid.ops.tuning import optimizing
-from refluid.runtime import machine, passes  # noqa: F401
+from refluid.runtime import profiling
+from refluid.runtime.binding import Values
 from refluid.runtime.collector import collector_paused
-from refluid.runtime.graph import Graph
-from refluid.runtime.lifting import lift_sums
-from refluid.runtime.loop import loop
-from refluid.runtime.lowering import lower
-from refluid.runtime.passes.training import fuse_training
-from refluid.runtime.profiling import observers, refuse_non_finite
-from refluid.runtime.pruning import drop_dead, skip_copies
-from refluid.runtime.recomputing import recompute
-from refluid.runtime.replay import Replay
-from refluid.runtime.rewriting import Rewriter
 from refluid.runtime.routine import Routine
-from refluid.runtime.step import FIRST_PLACE, SPEC, UNSET, WIDTH, Step, tensor_at
-from refluid.runtime.updates import protect_from_updates
-from refluid.values import SparseRows, Spec, Tensor, TensorArray
+from refluid.values import CPUPlace, Place, SparseRows, Spec, Tensor, TensorArray
 
-_shape_of = attrgetter("spec.shape")
+_CPU = CPUPlace()
+
+observers: list[Callable[["Plan"], None]] = []
+"""Each is told of every new plan."""
 
 
 class Plan:
     """Depends on no batch's size or LoD and holds no parameter's value."""
 
-    step_kind = Step
-
     def __init__(
-        self, program: ProgramDesc, feeds: Sequence[str], fetches: Sequence[str], optimize: bool
+        self,
+        program: ProgramDesc,
+        feeds: Sequence[str],
+        fetches: Sequence[str],
+        optimize: bool,
+        backend: Backend | None = None,
+        reshaped: Collection[str] = (),
     ) -> None:
+        """Passes rely on the declared shapes of stored tensors, but not of those `reshaped`."""
+        self.backend = backend = backend or backend_for(_CPU)
+        self.feeds, self.fetches, self.reshaped = tuple(feeds), tuple(fetches), frozenset(reshaped)
+        self._program, self._optimize = weakref.ref(program), optimize
         flow = Dataflow(program, program.blocks[0])
-        graph = lower(flow, optimize, fetches)
+        for name, symbol in flow.entering.items():
+            if (var := symbol.var) and var.persistable and var.kind == VarType.LOD_TENSOR:
+                symbol.stored_shape = () if -1 in var.shape or name in reshaped else var.shape
+        self.graph = graph = lower(flow, optimize, fetches)
         changed = [*flow.written.values(), *map(flow.read, feeds)]
         stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}
         graph.results = [*map(flow.read, fetches), *stored.values()]
-        recompute(graph)
-        improve(graph, optimize)
-        if optimize and self.step_kind is Step:  # a GPU has no kernels for what this makes
-            fuse_training(graph)
-        parameters = graph.parameters
-        _check_names(flow, parameters, feeds, fetches)
+        graph.owned = [s for n, s in flow.entering.items() if n in stored and n not in feeds]
+        run_passes(graph, passes(optimize, backend.passes))
+
+        _check_names(flow, parameters := graph.parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
         found = [symbol for symbol in parameters if symbol not in given]
-        fed = [symbol for symbol in parameters if symbol in given]
-        replaced = [symbol for symbol in found if symbol.name in stored]
-        protect_from_updates(graph, replaced)
-        _bind_loops(graph, optimize, self.step_kind)
+        self._parameters = found + [symbol for symbol in parameters if symbol in given]
+        self.routines = [*_bind_loops(graph, backend, optimize)]
+        self.routines.append(Routine(graph, self._parameters, backend, optimize, len(found)))
 
-        self.graph = graph
-        self._routine = Routine(graph, found + fed, optimize, self.step_kind)
-        self.found, self.fed = [s.name for s in found], [s.name for s in fed]
-        self._unwritten = list(map(_unwritten, found))
-        earlier = dict(zip(self.found, self._routine.parameters))
-        self.fetched = self._routine.results[: len(fetches)]
-        results = zip(stored, self._routine.results[len(fetches) :])
-        self._stored = [(name, place, earlier.get(name, 0)) for name, place in results]
-        own = {symbol for node in graph.nodes if not node.op.views for symbol in node.writes}
-        are_own = len(own.intersection(graph.results)) == len(graph.results) > 0
-        self.may_replay_whole = optimize and are_own and not stored and self.step_kind is Step
-        self._inputs = slice(FIRST_PLACE, FIRST_PLACE + WIDTH * len(parameters), WIDTH)
+        names = [symbol.name for symbol in self._parameters]
+        self._found, self._fed = names[: len(found)], names[len(found) :]
+        slots = {name: slot for slot, name in enumerate(self._found)}
+        self._stored = [(name, slots.get(name)) for name in stored]
+        self._overwritten = [name for name in stored if name in slots]
+        self._relied_on = [bool(optimize and s.stored_shape) for s in self._parameters]
+        self._checked_specs: list[Spec | None] = []
+        fresh = {
+            s for node in graph.nodes if not (node.views or node.op.updates) for s in node.writes
+        }
+        self._fetches_are_fresh = fresh.issuperset(graph.results[: len(fetches)])
+        for observer in observers:
+            observer(self)
 
-    def run(self, feeds: Mapping[str, Tensor], context: Context) -> list[Tensor | None]:
+    def run(self, feeds: Mapping[str, Tensor], context: Context) -> Values:
         """The fetched values, in arrays that nothing else holds."""
-        scope = context.scope
-        given: list[Any] = scope.read_all(self.found)
-        if not all(given):
-            given = [tensor or unwritten() for tensor, unwritten in zip(given, self._unwritten)]
-        given += map(feeds.__getitem__, self.fed)
-        # Before the data moves, as Ctrl-C may come at any point; and again after it has.
-        scope.note_updates(name for name, *_ in self._stored)
-        frame = self._routine.call(context, given, (*map(_shape_of, feeds.values()),))
+        backend = self.backend
+        with backend.running(context.place):
+            scope = backend.view_of(context.scope)
+            given = scope.read_all(self._found) + backend.upload([feeds[n] for n in self._fed])
+            if not all(given):
+                given = [tensor or _unwritten(s) for tensor, s in zip(given, self._parameters)]
+            if reshaped := self._reshaped(given):
+                return self._without(reshaped).run(feeds, context)
+            if self._overwritten:  # before the data moves, as Ctrl-C may come at any point
+                scope.note_updates(self._overwritten)
+            inner = context if scope is context.scope else Context(scope, context.place)
+            return backend.download(self._deliver(self.routines[-1](given, inner), given, scope))
 
-        inputs, updated = frame[self._inputs], []
-        taken = {*map(id, inputs), *map(id, map(getattr, inputs, repeat("base"), repeat(None)))}
-        for name, place, earlier in self._stored:
-            if frame[place] is None:
-                continue
-            if frame[place] is frame[earlier] and frame[place + SPEC] == frame[earlier + SPEC]:
-                updated.append(name)
-            elif tensor := tensor_at(frame, place):
-                (scope.find_var(name) or scope.var(name)).write(_exclusive(tensor, taken))
-        if updated:
+    def _deliver(self, results: Values, given: Values, scope: Any) -> Values:
+        """Store what is persistable, and return what is fetched."""
+        count, updated, written = len(self.fetches), [], []
+        for (name, slot), tensor in zip(self._stored, results[count:]):
+            if tensor and tensor.data is not None:
+                before = None if slot is None else given[slot]
+                if before and tensor.data is before.data and tensor.spec == before.spec:
+                    updated.append(name)
+                else:
+                    written.append((name, tensor))
+        if updated:  # again, in case another thread derived something meanwhile
             scope.note_updates(updated)
-        fetched = []
-        for place in self.fetched:
-            fetched.append((tensor := tensor_at(frame, place)) and _exclusive(tensor, taken))
-        return fetched
 
-    def replay(self, stored: list[Any], feeds: Mapping[str, Tensor]) -> Replay | None:
-        """The replay for these inputs, if it leaves nothing else for `run` to do."""
-        if not (self.may_replay_whole and all(stored)):
-            return None
-        specs = [tensor.spec for tensor in (*stored, *map(feeds.__getitem__, self.fed))]
-        return self._routine.whole_replay((*map(_shape_of, feeds.values()),), specs)
+        taken = set()
+        if written or not self._fetches_are_fresh:
+            taken = {_memory_of(tensor.data) for tensor in given if tensor}
+        for name, tensor in written:
+            (scope.find_var(name) or scope.var(name)).write(_exclusive(tensor, taken))
+        return [tensor and _exclusive(tensor, taken) for tensor in results[:count]]
+
+    def _reshaped(self, given: Values) -> list[str]:
+        """The parameters whose shapes are not those that the passes relied on."""
+        specs = [tensor and tensor[1] for tensor in compress(given, self._relied_on)]
+        if specs == self._checked_specs:
+            return []
+        symbols = compress(self._parameters, self._relied_on)
+        names = [s.name for s, spec in zip(symbols, specs) if spec and spec.shape != s.stored_shape]
+        if not names:
+            self._checked_specs = specs
+        return names
+
+    def _without(self, reshaped: list[str]) -> "Plan":
+        program, names = self._program(), self.reshaped.union(reshaped)
+        assert program is not None
+        return _cached(program, self.feeds, self.fetches, self._optimize, self.backend, names)
 
 
 def _check_names(
@@ -124,48 +143,31 @@ def _check_names(
     )
 
 
-def improve(graph: Graph, optimize: bool) -> None:
-    """Run the passes, on loops' bodies too."""
-    drop_dead(graph)
-    if optimize:
-        _rewrite(graph)
-        drop_dead(graph)
-
-
-def _rewrite(graph: Graph) -> None:
-    for node in graph.nodes:
-        if isinstance(node.op, loop):
-            _rewrite(node.op.body.graph)
-    skip_copies(graph)
-    lift_sums(graph)
-    drop_dead(graph)
-    Rewriter(graph)
-
-
-def _bind_loops(graph: Graph, optimize: bool, kind: type[Step]) -> None:
-    for node in graph.nodes:
+def _bind_loops(graph: Graph, backend: Backend, optimize: bool) -> Iterator[Routine]:
+    for node in (node for each in with_bodies(graph) for node in each.nodes):
         if isinstance(node.op, loop):
             body = node.op.body
-            protect_from_updates(body.graph)
-            _bind_loops(body.graph, optimize, kind)
-            body.routine = Routine(body.graph, body.parameters, optimize, kind)
-            if optimize and kind is Step and machine.may_fit(body):
-                body.run_whole = machine.WholeLoop(body)
+            body.run = routine = Routine(body.graph, body.parameters, backend, optimize)
+            yield routine
 
 
-def _unwritten(symbol: Symbol) -> Callable[[], Any]:
+def _unwritten(symbol: Symbol) -> Tensor | None:
     """An array starts out empty. Anything else is an error once an operator reads it."""
     if symbol.var and symbol.var.kind == VarType.LOD_TENSOR_ARRAY:
-        spec = Spec.declared(symbol.var)
-        return lambda: Tensor(TensorArray(), spec)
-    return lambda: UNSET
+        return Tensor(TensorArray(), Spec.declared(symbol.var))
+    return None
+
+
+def _memory_of(data: Any) -> int:
+    base = getattr(data, "base", None)
+    return id(data if base is None else base)
 
 
 def _exclusive(tensor: Tensor, taken: set[int]) -> Tensor:
     """The tensor in memory of its own: copied if it shares any with an input or other result."""
     data = tensor.data
     if isinstance(data, np.ndarray):
-        memory, flags = id(data if data.base is None else data.base), data.flags
+        memory, flags = _memory_of(data), data.flags
         if memory in taken or not (flags.c_contiguous and flags.writeable):
             return Tensor(data.copy(), tensor.spec)
         taken.add(memory)
@@ -176,19 +178,24 @@ def _exclusive(tensor: Tensor, taken: set[int]) -> Tensor:
     return tensor
 
 
-_PLANS: WeakKeyDictionary[ProgramDesc, tuple[int, dict[Any, Plan]]] = WeakKeyDictionary()
+_PLANS: weakref.WeakKeyDictionary[ProgramDesc, tuple[int, dict[Any, Plan]]]
+_PLANS = weakref.WeakKeyDictionary()
 
 
 def plan_for(
-    program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...], kind: type[Plan] = Plan
+    program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...], place: Place = _CPU
 ) -> Plan:
     """The plan for a program as it now stands, compiled at the first request."""
+    # A fused operator would hide the values inside it from FLAGS_check_nan_inf.
+    optimize = optimizing() and profiling.refuse_non_finite not in profiling.observers
+    return _cached(program, feeds, fetches, optimize, backend_for(place))
+
+
+def _cached(program: ProgramDesc, *options: Any) -> Plan:
     revision, plans = _PLANS.get(program) or (-1, {})
     if revision != program.revision:
         _, plans = _PLANS[program] = program.revision, {}
-    # A fused operator would hide the values inside it from FLAGS_check_nan_inf.
-    key = feeds, fetches, optimizing() and refuse_non_finite not in observers, kind
-    if key not in plans:
+    if options not in plans:
         with collector_paused():
-            plans[key] = kind(program, *key[:3])
-    return plans[key]
+            plans[options] = Plan(program, *options)
+    return plans[options]

@@ -12,7 +12,6 @@ from refluid.ir import DtypeError, EnforceNotMet, VarDesc
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
 from refluid.runtime.plan import plan_for
-from refluid.runtime.shortcuts import Shortcuts
 from refluid.values import Array, Level, Tensor, dense
 
 
@@ -24,12 +23,8 @@ class Model:
     one array for each sequence.
     """
 
-    _shortcuts: Shortcuts | None = None
-
     def __init__(self, saved: SavedModel) -> None:
-        for op in (op for block in saved.program.blocks for op in block.ops):
-            if "is_test" in op.attrs:
-                op.attrs["is_test"] = True
+        saved.switch_to_test()
         self.inputs, self.outputs = tuple(saved.feeds), tuple(saved.fetches)
         self._program, self._context = saved.program, Context()
         self._variables = saved.program.blocks[0].vars
@@ -43,15 +38,9 @@ class Model:
                 f"{len(in_order)} in order and {list(by_name)} by name"
             )
         feeds = {name: _input(self._variables[name], given[name]) for name in self.inputs}
-        plan, shortcuts = plan_for(self._program, self.inputs, self.outputs), self._shortcuts
-        if shortcuts is None or shortcuts.plan is not plan:
-            shortcuts = self._shortcuts = Shortcuts(plan, self._context)
-        tensors = shortcuts.run(feeds)
+        tensors = plan_for(self._program, self.inputs, self.outputs).run(feeds, self._context)
         results = list(map(_output, self.outputs, tensors))
         return results[0] if len(results) == 1 else dict(zip(self.outputs, results))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_shortcuts": None}
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -35,7 +35,7 @@ class Spec(NamedTuple):
         shape, _, lod, _ = self
         return bool(shape) and min(shape) >= 0 and (not lod or all(level.known for level in lod))
 
-    def but(
+    def replace(
         self, shape: Iterable[int] | None = None, dtype: Any = None, lod: LoD | None = None
     ) -> "Spec":
         """A dense tensor's spec that differs from this one in what is given."""
@@ -46,6 +46,8 @@ class Spec(NamedTuple):
             _DENSE,
         )
         return tuple.__new__(Spec, fields)  # half the cost of Spec(*fields), on every new batch
+
+    but = replace  # its name in the first release
 
     def __str__(self) -> str:
         kind = "" if self.kind == VarType.LOD_TENSOR else f" {self.kind.name.lower()}"
@@ -61,6 +63,10 @@ class Tensor(NamedTuple):
     # Where kernels keep what they derive from a stored tensor, such as packed weights.
     # Every write to the tensor brings a new, empty one. None for a passing value.
     cache: dict[Any, Any] | None = None
+
+
+UNSET = Tensor(None, None)  # type: ignore[arg-type]
+"""What a kernel returns for an output that has no value, and so no spec either."""
 
 
 def dense(array: Array, lod: LoD = ()) -> Tensor:

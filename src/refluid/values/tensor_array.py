@@ -107,6 +107,6 @@ class PackedArray(TensorArray):
             if self.sequences and (count := self.sequences.lengths[step]) != lod[0].count:
                 lod = (Level(first.lod[0].offsets[: count + 1]),)
             if spec.shape[0] != end - start or spec.lod is not lod:
-                spec = first.but([end - start, *first.shape[1:]], lod=lod)
+                spec = first.replace([end - start, *first.shape[1:]], lod=lod)
             span = slice(end - start) if self.nested else slice(start, end)
             yield Tensor(None if data is None else data[span], spec)

@@ -3,8 +3,10 @@
 import numpy as np
 
 from refluid import fluid
+from refluid.backends.cpu import pool
+from refluid.distributed import ranks
+from refluid.distributed.cores import allowed_cores
 from refluid.fluid.layers import collective
-from refluid.kernels import pool, ranks
 from refluid.ops import apply
 from refluid.ops.collective import exchange
 from refluid.ops.gradients import ABSENT
@@ -81,5 +83,5 @@ for (total, *_), (_, expected) in zip(totals, cases):
     total = total.to_dense() if isinstance(total, SparseRows) else total
     np.testing.assert_array_equal(total, expected / 2)
 
-assert pool.threads() == max(len(pool.cores()) // COUNT, 1)
+assert pool.threads() == max(len(allowed_cores()) // COUNT, 1)
 print("checked")

@@ -3,8 +3,8 @@ import pytest
 from op_table import Case, Sparse, each, integers, randn, table_test, uniform
 
 from refluid import fluid
+from refluid.backends.cpu.kernels.optimizers import SMALLEST
 from refluid.ops import apply
-from refluid.ops.tuned.optimizers import SMALLEST
 
 RATE, norm = np.array([0.1]), np.linalg.norm
 POWERS = {"Beta1Pow": np.array([0.81]), "Beta2Pow": np.array([0.9])}

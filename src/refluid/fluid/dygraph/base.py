@@ -22,7 +22,6 @@ from refluid.fluid.framework import (
 from refluid.ir import need
 from refluid.ops import tracing
 from refluid.runtime.eager import Eager, EagerTracer, tape_gradients
-from refluid.runtime.placement import settle
 from refluid.values import LoDTensor, Place, dense
 
 _enabled = ExitStack()
@@ -47,7 +46,9 @@ def switch_to_static_graph(func: Callable[..., Any]) -> Callable[..., Any]:
 @contextmanager
 def guard(place: Place | None = None) -> Iterator[None]:
     """Run operators as they are called, inside a `with` block."""
-    settle(tracer := Tracer(), place)
+    tracer = Tracer()
+    if isinstance(place, Place):
+        tracer.run_on(place)
     with program_guard(Program(), Program()), unique_name.guard(), using(tracer):
         yield
 
@@ -150,17 +151,17 @@ def grad(
         )
     found = tape_gradients(
         [(output, _seed(output, weight)) for output, weight in zip(outputs, weights)],
-        [variable.mark for variable in inputs],
-        [variable.mark for variable in blocked],
+        [variable.autograd for variable in inputs],
+        [variable.autograd for variable in blocked],
         create_graph,
         create_graph if retain_graph is None else retain_graph,
     )
     for variable in inputs:
         need(
-            allow_unused or variable.mark in found,
+            allow_unused or variable.autograd in found,
             f"no output depends on the input {variable.name!r}; allow_unused=True gives None",
         )
-    return [_as_variable(found.get(x.mark), x._grad_name(), create_graph) for x in inputs]
+    return [_as_variable(found.get(x.autograd), x._grad_name(), create_graph) for x in inputs]
 
 
 def _listed(given: Any) -> list[Any]:
@@ -190,7 +191,7 @@ def _as_variable(gradient: Eager | None, name: str, create_graph: bool) -> VarBa
     if gradient is None:
         return None
     variable = VarBase.holding(gradient.tensor, name)
-    if create_graph and not gradient.mark.stop_gradient:
-        variable.mark = gradient.mark
+    if create_graph and not gradient.autograd.stop_gradient:
+        variable.autograd = gradient.autograd
     variable.stop_gradient = not create_graph
     return variable

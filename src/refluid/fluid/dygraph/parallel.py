@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from refluid.distributed import ranks
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.framework import in_dygraph_mode
-from refluid.kernels import ranks
 from refluid.ops.collective import exchange
 from refluid.ops.gradients import ABSENT
 

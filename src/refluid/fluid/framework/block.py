@@ -204,7 +204,7 @@ def _run_now(
 ) -> None:
     op = lookup(op_type)(attrs)
     if stop_gradient:
-        op = op.but(differentiable=False)
+        op = op.replace(differentiable=False)
     read, written = (
         {slot: as_list(given[slot]) for slot in slots if as_list(given.get(slot))}
         for given, slots in ((inputs, op.inputs), (outputs, op.outputs))

@@ -19,11 +19,11 @@ def assign_items(target: Any, item: Any, value: Any, constant: Callable[[Array],
 
     `constant` makes a variable of an array.
     """
-    tracer, mark, spec = process_tracer(), target.mark, target.tensor.spec
+    tracer, meta, spec = process_tracer(), target.autograd, target.tensor.spec
     assert isinstance(tracer, EagerTracer), "x[...] = value works only inside fluid.dygraph.guard()"
     if not isinstance(value, Eager):
         value = constant(np.array(value, spec.dtype))
-    is_leaf = target.persistable or (mark.entry is None and not mark.stop_gradient)
+    is_leaf = target.persistable or (meta.node is None and not meta.stop_gradient)
     need(
         not (is_leaf and tracer.recording and not value.stop_gradient),
         f"{target.name!r} is a parameter or an input of the graph, so no gradient could pass "
@@ -40,7 +40,7 @@ def assign_items(target: Any, item: Any, value: Any, constant: Callable[[Array],
     apply("assign", out=target, X=apply("reshape2", X=written, shape=target.shape))
     target.write(target.tensor._replace(spec=spec))  # reshaping drops a LoD
     if is_leaf or not tracer.recording:
-        target.mark = mark
+        target.autograd = meta
 
 
 def _column(variable: Any) -> Any:

@@ -13,7 +13,7 @@ from refluid.fluid.framework.state import default_main_program
 from refluid.fluid.framework.variable import Parameter, Variable, set_training_options
 from refluid.ir import VarType, dtype_code, need, to_dtype
 from refluid.ops import GRAD
-from refluid.runtime.eager import Eager, Mark, tape_gradients
+from refluid.runtime.eager import AutogradMeta, Eager, tape_gradients
 from refluid.runtime.feeding import feed_value
 from refluid.values import Array, LoD, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
 from refluid.values.device import on_host
@@ -38,7 +38,7 @@ class VarBase(Arithmetic, Eager):
     ) -> None:
         """Made from an array, or empty with a declared `shape`, `dtype` and `stop_gradient`."""
         self.name = name or unique_name.generate("generated_var")
-        self.mark = Mark(None, bool(declared.get("stop_gradient", True)), self)
+        self.autograd = AutogradMeta(None, bool(declared.get("stop_gradient", True)), self)
         if value is None:
             shape, dtype = declared.get("shape"), declared.get("dtype")
             shape, dtype = () if shape is None else shape, "float32" if dtype is None else dtype
@@ -55,18 +55,18 @@ class VarBase(Arithmetic, Eager):
     def holding(cls, tensor: Any, name: str) -> Self:
         """A passing variable that shares a tensor's data."""
         variable = cls.__new__(cls)
-        variable.name, variable.mark = name, Mark(None, True, variable)
+        variable.name, variable.autograd = name, AutogradMeta(None, True, variable)
         variable.tensor = tensor and Tensor(tensor.data, tensor.spec)
         return variable
 
     @property
     def stop_gradient(self) -> bool:
         """Whether gradients end here."""
-        return self.mark.stop_gradient
+        return self.autograd.stop_gradient
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
-        self.mark.stop_gradient = self.frozen = bool(stop)
+        self.autograd.stop_gradient = self.frozen = bool(stop)
 
     @property
     def persistable(self) -> bool:
@@ -145,12 +145,12 @@ class VarBase(Arithmetic, Eager):
         data, spec, _ = self.tensor
         need(data is not None, f"the variable {self.name!r} has no value yet")
         ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))
-        for mark, gradient in tape_gradients([(self, ones)], retain_graph=retain_graph).items():
-            owner = mark.owner()
-            if isinstance(owner, VarBase) and (mark is owner.mark or mark.entry is None):
+        for meta, gradient in tape_gradients([(self, ones)], retain_graph=retain_graph).items():
+            owner = meta.owner()
+            if isinstance(owner, VarBase) and (meta is owner.autograd or meta.node is None):
                 owner._set_gradient(gradient.tensor)
         if not retain_graph:
-            self.mark.entry = None
+            self.autograd.node = None
 
     def _set_gradient(self, tensor: Tensor | None) -> None:
         """The gradient stays one variable, so whoever holds it sees each new value."""
@@ -228,12 +228,15 @@ class VarBase(Arithmetic, Eager):
     def __getstate__(self) -> dict[str, Any]:
         """The value and the settings, without the graph."""
         tensor = self.tensor._replace(cache={} if self.persistable else None)
-        state = {k: v for k, v in vars(self).items() if k not in ("borrowed", "_last_snapshot")}
+        transient = "autograd", "borrowed", "_last_snapshot"
+        state = {k: v for k, v in vars(self).items() if k not in transient}
+        # "mark" is what the first release's pickles call `stop_gradient`.
         return state | {"tensor": tensor, "mark": self.stop_gradient, "frozen": self.frozen}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.frozen = state["mark"]  # unless the state says otherwise
-        vars(self).update(state, mark=Mark(None, state["mark"], self))
+        vars(self).update(state, autograd=AutogradMeta(None, state["mark"], self))
+        del vars(self)["mark"]
 
     def __copy__(self) -> Self:
         """Two variables never share an array that may change, so even this copies the value."""
@@ -269,7 +272,7 @@ class ParamBase(VarBase):
         unique_name.generator.parameter_names.add(name)
         super().__init__(persistable=True, name=name, shape=map(int, shape), dtype=dtype)
         set_training_options(self, kwargs)
-        self.mark.stop_gradient = not self.trainable
+        self.autograd.stop_gradient = not self.trainable
 
     @property
     def trainable(self) -> bool:
@@ -280,7 +283,7 @@ class ParamBase(VarBase):
     def trainable(self, trainable: bool) -> None:
         vars(self)["trainable"] = trainable
         if trainable and not self.frozen:
-            self.mark.stop_gradient = False
+            self.autograd.stop_gradient = False
 
 
 class ComplexVariable:
@@ -350,4 +353,4 @@ class _Contents(LoDTensor):
     @_lod.setter
     def _lod(self, lod: LoD) -> None:
         data, spec, _ = self._owner.tensor
-        self._owner.write(Tensor(data, spec.but(lod=lod)))
+        self._owner.write(Tensor(data, spec.replace(lod=lod)))

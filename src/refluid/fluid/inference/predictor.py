@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from refluid.backends.cpu import pool
 from refluid.fluid.framework.descs import ProgramDescView
 from refluid.fluid.inference.config import AnalysisConfig, NativeConfig
 from refluid.fluid.inference.tensors import PaddleDType, PaddleTensor, own_copy, paddle_dtype
@@ -19,9 +20,7 @@ from refluid.formats.variables import variable_writers
 from refluid.ir import DtypeError, EnforceNotMet, need
 from refluid.ops import Context
 from refluid.runtime.model import SavedModel, store
-from refluid.runtime.placement import plan_kind
 from refluid.runtime.plan import plan_for
-from refluid.runtime.shortcuts import Shortcuts
 from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
 
 _LONGEST_REMEMBERED = 512
@@ -48,13 +47,11 @@ class PaddlePredictor:
         native = config if isinstance(config, NativeConfig) else config._native
         buffers = None if isinstance(config, NativeConfig) else config._buffers
         model = SavedModel.from_bytes(*buffers) if buffers else _load(native)
-        for op in (op for block in model.program.blocks for op in block.ops):
-            if "is_test" in op.attrs:
-                op.attrs["is_test"] = True
+        model.switch_to_test()
 
         place = CUDAPlace(native.device) if native.use_gpu else CPUPlace()
         self._program, self._context = model.program, Context(place=place)
-        self._plan_kind, self._plan = plan_kind(place), _NO_PLAN
+        self._plan = _NO_PLAN
         self._feeds, self._fetches = tuple(model.feeds), tuple(model.fetches)
         self._stored = list(model.parameters)
         self._by_name, self._threads = native.specify_input_name, native._threads
@@ -173,12 +170,11 @@ class PaddlePredictor:
         return dense(array, lod)
 
     def _run(self, feeds: Mapping[str, Tensor]) -> list[Any]:
-        revision, shortcuts = self._plan
+        revision, plan = self._plan
         if revision != self._program.revision:
-            plan = plan_for(self._program, self._feeds, self._fetches, self._plan_kind)
-            shortcuts = Shortcuts(plan, self._context, self._threads)
-            self._plan = self._program.revision, shortcuts
-        outputs = shortcuts.run(feeds)
+            plan = plan_for(self._program, self._feeds, self._fetches, self._context.place)
+            self._plan = self._program.revision, plan
+        outputs = pool.limited(self._threads, plan.run, feeds, self._context)
         for name, tensor in zip(self._fetches, outputs):
             if tensor is None or not isinstance(tensor.data, np.ndarray):
                 raise EnforceNotMet(f"the model gave no dense tensor for its output {name!r}")

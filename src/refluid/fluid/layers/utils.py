@@ -36,8 +36,8 @@ def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     """A nest shaped like `structure` that holds these leaves."""
     if not is_sequence(flat_sequence):
         raise TypeError(f"flat_sequence must be a list, not a {type(flat_sequence).__name__}")
-    if (room := len(flatten(structure))) != len(flat_sequence):
-        raise ValueError(f"the structure has {room} leaves, but {len(flat_sequence)} are given")
+    if (capacity := len(flatten(structure))) != len(flat_sequence):
+        raise ValueError(f"the structure has {capacity} leaves, but {len(flat_sequence)} are given")
     return _refilled(structure, iter(flat_sequence))
 
 

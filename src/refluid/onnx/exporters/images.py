@@ -9,7 +9,7 @@ from refluid.ir import need
 from refluid.onnx.graph import Term, arange, full, ox, vector
 from refluid.onnx.lod import Sequences
 from refluid.onnx.table import Regrouped, exports
-from refluid.ops.nn.windows import Slide, is_channels_last, split_shape
+from refluid.ops.nn.windows import WindowAxis, is_channels_last, split_shape
 from refluid.values import Spec
 
 _ANY_SIZE = 1024  # stands for an open one where the result does not depend on it
@@ -33,20 +33,25 @@ def _is_open(op: Any, sizes: Sequence[int]) -> bool:
     return op.padding_algorithm == "SAME" and min(sizes) < 0
 
 
-def _window(op: Any, way: Sequence[Slide], sizes: Sequence[int]) -> dict[str, Any]:
-    attrs = {"kernel_shape": [a.kernel for a in way], "strides": [a.stride for a in way]}
+def _window(op: Any, geometry: Sequence[WindowAxis], sizes: Sequence[int]) -> dict[str, Any]:
+    attrs = {"kernel_shape": [a.kernel for a in geometry], "strides": [a.stride for a in geometry]}
     if _is_open(op, sizes):
-        need(all(a.stride <= a.kernel for a in way), "SAME padding needs a fixed image size here")
+        need(
+            all(a.stride <= a.kernel for a in geometry),
+            "SAME padding needs a fixed image size here",
+        )
         return attrs | {"auto_pad": "SAME_UPPER"}
-    return attrs | {"pads": [a.before for a in way] + [a.after for a in way]}
+    return attrs | {"pads": [a.before for a in geometry] + [a.after for a in geometry]}
 
 
 @exports("conv2d", "conv3d", "depthwise_conv2d")
 def _conv(op: Any, input: Term, filter: Term) -> Term:
-    images, way = channels_first(input, op.data_format), op.way(input.shape, filter.shape)
+    images, geometry = channels_first(input, op.data_format), op.geometry(input.shape, filter.shape)
     # A window may overhang an image that is too small for it.
-    way = [a._replace(after=a.padded - a.size - a.before) if a.size > 0 else a for a in way]
-    attrs = _window(op, way, images.shape[2:]) | {"dilations": [a.dilation for a in way]}
+    geometry = [
+        a._replace(after=a.padded - a.size - a.before) if a.size > 0 else a for a in geometry
+    ]
+    attrs = _window(op, geometry, images.shape[2:]) | {"dilations": [a.dilation for a in geometry]}
     return in_layout(ox.Conv(images, filter, group=op.groups, **attrs), input.ndim, op.data_format)
 
 
@@ -58,11 +63,12 @@ def _conv_transpose(op: Any, input: Term, filter: Term) -> Term:
     fitted = op.output_size or op.padding_algorithm == "SAME"
     need(min(images.shape[2:]) > 0 or not fitted, "output_size and SAME need a fixed image size")
     shape = [_ANY_SIZE if n < 0 else n for n in input.shape]
-    way, sizes = op.way(shape, filter.shape), split_shape(tuple(shape), op.data_format)[2]
+    geometry, sizes = op.geometry(shape, filter.shape), split_shape(tuple(shape), op.data_format)[2]
     extra = [
-        a.size - ((n - 1) * a.stride + a.reach - a.before - a.after) for a, n in zip(way, sizes)
+        a.size - ((n - 1) * a.stride + a.dilated_size - a.before - a.after)
+        for a, n in zip(geometry, sizes)
     ]
-    attrs = _window(op, way, sizes) | {"dilations": [a.dilation for a in way]}
+    attrs = _window(op, geometry, sizes) | {"dilations": [a.dilation for a in geometry]}
     out = ox.ConvTranspose(images, filter, group=op.groups, output_padding=extra, **attrs)
     return in_layout(out, input.ndim, op.data_format)
 
@@ -78,11 +84,11 @@ def _pooled(op: Any, x: Term) -> Term:
         return x
     if op.global_pooling or (op.adaptive and max(op.ksize) == 1):
         return ox.GlobalMaxPool(x) if is_max else ox.GlobalAveragePool(x)
-    way = [] if op.adaptive else op.way(sizes)
-    is_plain = all(max(a.before, a.after) < a.kernel for a in way)
-    if way and is_plain and (is_max or op.exclusive or not op.ceil_mode):
+    geometry = [] if op.adaptive else op.geometry(sizes)
+    is_plain = all(max(a.before, a.after) < a.kernel for a in geometry)
+    if geometry and is_plain and (is_max or op.exclusive or not op.ceil_mode):
         need(not (op.ceil_mode and _is_open(op, sizes)), "SAME with ceil_mode needs a fixed size")
-        attrs = _window(op, way, sizes)
+        attrs = _window(op, geometry, sizes)
         if is_max:
             return ox.MaxPool(x, **attrs)
         return ox.AveragePool(x, count_include_pad=not op.exclusive, **attrs)
@@ -95,7 +101,7 @@ def _pooled(op: Any, x: Term) -> Term:
             edges = size * np.arange(kernel + 1)
             starts, ends = edges.cut(0, -1) / kernel, (edges.cut(1) + (kernel - 1)) / kernel
         else:
-            a = way[i]
+            a = geometry[i]
             count = (size + (a.before + a.after - kernel)).at_least(0) / a.stride + 1
             starts = arange(count) * a.stride - a.before
             starts, ends = starts.at_least(0), (starts + kernel).at_most(size)

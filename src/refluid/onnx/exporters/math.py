@@ -122,7 +122,7 @@ _BINARY: dict[str, Callable[[Term, Term], Term]] = {
 }
 
 
-def aligned(x: Term, ndim: int, axis: int) -> Term:
+def aligned_to_axis(x: Term, ndim: int, axis: int) -> Term:
     """x with its first axis at `axis` of `ndim`, when broadcast from the right."""
     if axis == -1 or x.ndim == ndim:
         return x
@@ -132,7 +132,7 @@ def aligned(x: Term, ndim: int, axis: int) -> Term:
 @exports(*_BINARY)
 def _elementwise(op: Any, x: Term, y: Term) -> Term:
     ndim = max(x.ndim, y.ndim)
-    return _BINARY[op.type](aligned(x, ndim, op.axis), aligned(y, ndim, op.axis))
+    return _BINARY[op.type](aligned_to_axis(x, ndim, op.axis), aligned_to_axis(y, ndim, op.axis))
 
 
 @exports("fused_elemwise_activation")

@@ -4,7 +4,7 @@ from typing import Any
 
 from refluid.ir import need
 from refluid.onnx.exporters.images import channels_first, in_layout
-from refluid.onnx.exporters.math import aligned
+from refluid.onnx.exporters.math import aligned_to_axis
 from refluid.onnx.graph import Term, full, ox, vector
 from refluid.onnx.lod import sequences
 from refluid.onnx.table import export_each, exports
@@ -52,8 +52,8 @@ def _standardized(x: Term, axes: range, epsilon: float) -> Term:
 
 
 def _rescaled(x: Term, ndim: int, axis: int, scale: Term | None, bias: Term | None) -> Term:
-    x = x * aligned(scale, ndim, axis) if scale else x
-    return x + aligned(bias, ndim, axis) if bias else x
+    x = x * aligned_to_axis(scale, ndim, axis) if scale else x
+    return x + aligned_to_axis(bias, ndim, axis) if bias else x
 
 
 @exports("instance_norm")

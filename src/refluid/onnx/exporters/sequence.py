@@ -159,9 +159,9 @@ def _ctc_align(op: Any, input: Term, input_length: Term | None) -> Any:
 @exports("sequence_conv")
 def _conv(op: Any, x: Term, filter: Term, padding_data: Term | None) -> Term:
     level = sequences(x)
-    table, index = x, level.neighbours(op.reach)
+    table, index = x, level.neighbours(op.context_offsets)
     if padding_data and op.paddingTrainable:
-        places = level.positions.unsqueeze(1) + list(op.reach)
+        places = level.positions.unsqueeze(1) + list(op.context_offsets)
         beyond = places.where(places < 0, places - level.spread(level.lengths).unsqueeze(1))
         table = concat([x, padding_data])
         index = index.where(index >= 0, beyond + level.total + max(-op.contextStart, 0))

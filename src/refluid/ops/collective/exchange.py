@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refluid.distributed import ranks
 from refluid.ir import need
-from refluid.kernels import ranks
 from refluid.ops.gradients import ABSENT
 from refluid.values import Array, SparseRows, Tensor, dense
 

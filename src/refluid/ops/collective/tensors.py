@@ -72,7 +72,7 @@ class c_allgather(_Collective):
 
     def infer(self, x: Spec) -> Spec:
         need(self.nranks > 0, f"nranks is {self.nranks}, but must be positive")
-        return x.but([max(x.shape[0] * self.nranks, -1), *x.shape[1:]], lod=())
+        return x.replace([max(x.shape[0] * self.nranks, -1), *x.shape[1:]], lod=())
 
     def run(self, x: Array) -> Array:
         exchange.need_ranks(self.nranks)
@@ -93,7 +93,7 @@ class c_reducescatter(_Collective):
         need(
             ranks > 0 and (rows < 0 or not rows % ranks), f"{ranks} ranks cannot share {rows} rows"
         )
-        return x.but([max(rows // ranks, -1), *x.shape[1:]], lod=())
+        return x.replace([max(rows // ranks, -1), *x.shape[1:]], lod=())
 
     def run(self, x: Array) -> Array:
         exchange.need_ranks(self.nranks)

@@ -88,7 +88,7 @@ class read_from_array(Op):
     views = True
 
     def infer(self, x: Spec) -> Spec:
-        return x.but()
+        return x.replace()
 
     def run(self, x: TensorArray, i: Array) -> Tensor:
         if (entry := x.get(position(i))) is None:
@@ -158,7 +158,7 @@ class tensor_array_to_tensor(Op):
         if shape:
             axis = axis_of(self.axis, x.ndim + self.use_stack)
             shape[axis : axis + (not self.use_stack)] = [-1]
-        return x.but(shape, lod=()), Spec((-1,), np.dtype("int32"))
+        return x.replace(shape, lod=()), Spec((-1,), np.dtype("int32"))
 
     def run(self, x: TensorArray) -> tuple[Array, Array]:
         parts = [entry.data for entry in filled(x)]
@@ -196,10 +196,10 @@ class split_steps(Op):
     views = True
 
     def infer(self, x: Spec) -> Spec:
-        return array_of(x.but(x.shape[1:] or [1], lod=()))
+        return array_of(x.replace(x.shape[1:] or [1], lod=()))
 
     def run(self, x: Array, out_spec: Spec) -> Tensor:
-        spec = out_spec.but()
+        spec = out_spec.replace()
         rows = Level(np.arange(len(x) + 1) * spec.shape[0])
         return PackedArray(x.reshape(rows.total, *spec.shape[1:]), rows, spec).tensor()
 
@@ -249,7 +249,7 @@ class join_rows(Op):
     end: int
 
     def infer(self, like: Spec) -> Spec:
-        return like.but([-1, *like.shape[self.start : self.end]], lod=())
+        return like.replace([-1, *like.shape[self.start : self.end]], lod=())
 
     def run(self, x: TensorArray, out_spec: Spec) -> Array:
         if not x.length:

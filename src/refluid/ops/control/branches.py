@@ -96,7 +96,7 @@ class split_lod_tensor(Op):
     level: int = 0
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
-        side = x.but([-1, *x.shape[1:]], lod=(UNKNOWN,) * len(x.lod[self.level :]))
+        side = x.replace([-1, *x.shape[1:]], lod=(UNKNOWN,) * len(x.lod[self.level :]))
         return side, side
 
     def run(self, x: Array, x_spec: Spec, mask: Array) -> tuple[Tensor, ...]:
@@ -128,7 +128,7 @@ class merge_lod_tensor(Op):
     def infer(self, x: Spec, in_true: Spec, in_false: Spec) -> Spec:
         same_dtype(in_true, in_false)
         depth = len(x.lod[: self.level] + in_true.lod)
-        return in_true.but([-1, *in_true.shape[1:]], lod=(UNKNOWN,) * depth)
+        return in_true.replace([-1, *in_true.shape[1:]], lod=(UNKNOWN,) * depth)
 
     def run(
         self, x_spec: Spec, mask: Array, in_true_tensor: Tensor, in_false_tensor: Tensor

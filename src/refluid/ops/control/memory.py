@@ -27,7 +27,7 @@ class rnn_memory_helper_grad(Op):
     dtype: np.dtype = np.dtype("float32")
 
     def infer(self, x: Spec, d_out: Spec | None) -> Spec:
-        return d_out if d_out and d_out.shape else x.but(lod=())
+        return d_out if d_out and d_out.shape else x.replace(lod=())
 
     def run(self, x_spec: Spec, d_out: Array | None) -> Array:
         return np.zeros(x_spec.shape, x_spec.dtype) if d_out is None else d_out

@@ -85,7 +85,7 @@ class RankTable:
 
 
 def _any_rows(x: Spec, depth: int) -> Spec:
-    return x.but([-1, *x.shape[1:]], lod=(UNKNOWN,) * depth)
+    return x.replace([-1, *x.shape[1:]], lod=(UNKNOWN,) * depth)
 
 
 class lod_rank_table(Op):
@@ -201,7 +201,7 @@ class reorder_lod_tensor_by_rank(Op):
     linear = "jointly"
 
     def infer(self, x: Spec) -> Spec:
-        return x.but(lod=(UNKNOWN,) * len(x.lod))
+        return x.replace(lod=(UNKNOWN,) * len(x.lod))
 
     def order(self, x: Spec, rank_table: RankTable) -> tuple[Indices, LoD]:
         count, ranked = x.lod[0].count if x.lod else x.shape[0], rank_table.level.count

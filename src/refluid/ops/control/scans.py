@@ -80,7 +80,7 @@ class with_entries(Op):
         ).tensor()
 
 
-class hollow(Op):
+class shape_only(Op):
     """X's spec without its data, for a backward pass that needs no more."""
 
     inputs, outputs = {"X": constant(maybe_unset(anything))}, {"Out": anything}
@@ -123,7 +123,7 @@ class gru_weight_gradient(Op):
     differentiable = False
 
     def infer(self, hidden_prev: Spec) -> Spec:
-        return hidden_prev.but([hidden_prev.shape[1], 3 * hidden_prev.shape[1]], lod=())
+        return hidden_prev.replace([hidden_prev.shape[1], 3 * hidden_prev.shape[1]], lod=())
 
     def run(self, gate: Array, hidden_prev: Array, d_input: Array) -> Array:
         return gru_unit().weight_gradient(gate, hidden_prev, d_input)

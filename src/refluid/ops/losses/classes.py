@@ -60,7 +60,7 @@ class cross_entropy(Op):
             need_alike(x, Label=label)
         else:
             need_class_labels(x, label, x.ndim - 1)
-        return x.but([*label.shape[: x.ndim - 1], 1][: label.ndim])
+        return x.replace([*label.shape[: x.ndim - 1], 1][: label.ndim])
 
     def run(self, x: Array, label: Array, y_spec: Spec) -> Any:
         if self.soft_label:
@@ -88,7 +88,7 @@ class cross_entropy2(cross_entropy):
 
     def infer(self, x: Spec, label: Spec) -> tuple[Spec, ...]:
         y = super().infer(x, label)
-        return y, x.but([*x.shape, 0]), y
+        return y, x.replace([*x.shape, 0]), y
 
     def run(self, x: Array, label: Array, y_spec: Spec) -> tuple[Array | None, ...]:
         y = super().run(x, label, y_spec)
@@ -111,7 +111,7 @@ class softmax_with_cross_entropy(Op):
             need_alike(logits, Label=label)
         else:
             need_class_labels(logits, label, axis)
-        return logits, logits.but([*logits.shape[:axis], 1, *logits.shape[axis + 1 :]])
+        return logits, logits.replace([*logits.shape[:axis], 1, *logits.shape[axis + 1 :]])
 
     def run(self, logits: Array, label: Array) -> tuple[Array, Array]:
         shifted = logits - logits.max(self.axis, keepdims=True)
@@ -169,7 +169,7 @@ class nll_loss(Op):
         one_each = not weight or fits(size(weight.shape), x.shape[1])
         need(one_each, f"Weight must hold one number for each of {x.shape[1]} classes")
         shape = [x.shape[0], *x.shape[2:]] if self.reduction == "none" else [1]
-        return x.but(shape, lod=()), x.but([1], lod=())
+        return x.replace(shape, lod=()), x.replace([1], lod=())
 
     def factors(self, picks: Picks, weight: Array | None, dtype: Any) -> tuple[Array, Array]:
         """What each labelled element is multiplied by, and the sum of the weights."""
@@ -199,7 +199,7 @@ class bpr_loss(Op):
     def infer(self, x: Spec, label: Spec) -> Spec:
         need_class_labels(x, label, x.ndim - 1)
         need(x.shape[-1] not in (0, 1), "X must score at least two classes")
-        return x.but([*x.shape[:-1], 1])
+        return x.replace([*x.shape[:-1], 1])
 
     def run(self, x: Array, label: Array, y_spec: Spec) -> Array:
         picks = Picks(x.shape, label, -1, None)
@@ -210,8 +210,8 @@ class bpr_loss(Op):
     def grad(self, x: Value, label: Value, d_y: Value) -> Value:
         hot = apply("one_hot_like", Label=label, Like=x)
         others = 1 - hot
-        slopes = call("sigmoid", x - _summed(x * hot, -1)) * others
-        return (slopes - hot * _summed(slopes, -1)) * (d_y / _summed(others, -1))
+        derivatives = call("sigmoid", x - _summed(x * hot, -1)) * others
+        return (derivatives - hot * _summed(derivatives, -1)) * (d_y / _summed(others, -1))
 
 
 class label_smooth(Op):
@@ -251,8 +251,8 @@ class center_loss(Op):
     def infer(self, x: Spec, label: Spec, centers: Spec) -> tuple[Spec, ...]:
         rows, width = x.shape[0], size(x.shape[1:])
         need_one_per_row(rows, Label=label)
-        need_alike(x.but([self.cluster_num, width]), Centers=centers)
-        return x.but([rows, width], lod=()), x.but([rows, 1]), centers
+        need_alike(x.replace([self.cluster_num, width]), Centers=centers)
+        return x.replace([rows, width], lod=()), x.replace([rows, 1]), centers
 
     def run(
         self, x: Array, label: Array, centers: Array, center_update_rate: Array

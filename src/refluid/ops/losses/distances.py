@@ -36,7 +36,7 @@ class row_sums(Op):
     """A column with the sum of each row, whatever the rank."""
 
     def infer(self, x: Spec) -> Spec:
-        return x.but([x.shape[0], 1])
+        return x.replace([x.shape[0], 1])
 
     def run(self, x: Array) -> Array:
         return _row_sums(x)
@@ -56,7 +56,7 @@ class OfRowPairs(Op):
         need(all(map(fits, x.shape[1:], y.shape[1:])), "the rows of X and Y must have one shape")
         rows = x.shape[0]
         need(fits(y.shape[0], rows) or y.shape[0] == 1, f"Y must have 1 row or {rows}")
-        return x.but([rows, 1])
+        return x.replace([rows, 1])
 
 
 class squared_l2_distance(OfRowPairs):
@@ -64,7 +64,7 @@ class squared_l2_distance(OfRowPairs):
 
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, Spec]:
         out = self.column(x, y)
-        return x.but([x.shape[0], size(x.shape[1:])], lod=()), out
+        return x.replace([x.shape[0], size(x.shape[1:])], lod=()), out
 
     def run(self, x: Array, y: Array) -> tuple[Array, Array]:
         gaps = _rows(x - y)
@@ -83,7 +83,7 @@ class cos_sim(OfRowPairs):
 
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, ...]:
         out = self.column(x, y)
-        return out, out.but(lod=()), y.but([y.shape[0], 1], lod=())
+        return out, out.replace(lod=()), y.replace([y.shape[0], 1], lod=())
 
     def run(self, x: Array, y: Array) -> tuple[Array, ...]:
         x_norm, y_norm = (np.sqrt(np.maximum(_row_sums(v * v), self.FLOOR)) for v in (x, y))
@@ -119,14 +119,14 @@ class smooth_l1_loss(Op):
         need_alike(x, Y=y, InsideWeight=inside_weight, OutsideWeight=outside_weight)
         need(x.ndim > 1, "X must have a rank of at least 2")
         need(self.sigma, "sigma must not be zero")
-        return x.but(lod=()), x.but([x.shape[0], 1], lod=())
+        return x.replace(lod=()), x.replace([x.shape[0], 1], lod=())
 
     def run(
         self, x: Array, y: Array, inside_weight: Array | None, outside_weight: Array | None
     ) -> tuple[Array, Array]:
         gaps = x - y if inside_weight is None else (x - y) * inside_weight
-        slopes = (gaps * self.sigma**2).clip(-1, 1)
-        terms = slopes * (gaps - slopes / (2 * self.sigma**2))
+        derivatives = (gaps * self.sigma**2).clip(-1, 1)
+        terms = derivatives * (gaps - derivatives / (2 * self.sigma**2))
         return gaps, _row_sums(terms if outside_weight is None else terms * outside_weight)
 
     def grad(
@@ -138,8 +138,8 @@ class smooth_l1_loss(Op):
         d_out: Value,
     ) -> tuple[Value, Value]:
         gaps = x - y if inside_weight is None else (x - y) * inside_weight
-        slopes = call("clip", gaps * self.sigma * self.sigma, min=-1, max=1)
+        derivatives = call("clip", gaps * self.sigma * self.sigma, min=-1, max=1)
         for weight in (inside_weight, outside_weight):
-            slopes = slopes if weight is None else slopes * weight
-        d_x = _scaled_by_row(slopes, d_out)
+            derivatives = derivatives if weight is None else derivatives * weight
+        d_x = _scaled_by_row(derivatives, d_out)
         return d_x, -d_x

@@ -71,7 +71,7 @@ class hierarchical_sigmoid(Op):
             enough = not 0 <= nodes < self.num_classes - 1
             need(enough, f"W has {nodes} rows, but the tree has {self.num_classes - 1} inner nodes")
         depth = path_table.shape[1] if path_table else self.depth
-        return x.but([rows, 1]), x.but([rows, depth], lod=())
+        return x.replace([rows, 1]), x.replace([rows, depth], lod=())
 
     def paths(self, label: Array, table: Array | None, code: Array | None) -> tuple[Array, ...]:
         """For each row and step: the node, the choice there, and whether the path is that long."""

@@ -73,7 +73,7 @@ class auc(Metric):
         least = (self.slide_steps + 1) * (self.num_thresholds + 1) + bool(self.slide_steps)
         for stat in (stat_pos, stat_neg):
             need(not 0 <= size(stat.shape) < least, f"StatPos and StatNeg need {least} elements")
-        return _spec("float64", 1), stat_pos.but(dtype="int64"), stat_neg.but(dtype="int64")
+        return _spec("float64", 1), stat_pos.replace(dtype="int64"), stat_neg.replace(dtype="int64")
 
     def counted(self, stat: Array, buckets: Array) -> Array:
         """Add a batch to some statistics, and give the histogram that they then stand for."""

@@ -140,7 +140,7 @@ class modified_huber_loss(Op):
 
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, Spec]:
         need_alike(x, Y=y)
-        return x.but(lod=()), x.but(lod=())
+        return x.replace(lod=()), x.replace(lod=())
 
     def run(self, x: Array, y: Array) -> tuple[Array, Array]:
         margin = x * _signs(y, "Y")
@@ -161,7 +161,7 @@ class huber_loss(Op):
     def infer(self, x: Spec, y: Spec) -> tuple[Spec, Spec]:
         need_alike(x, Y=y)
         need(self.delta >= 0, f"delta is {self.delta}, but must be 0 or more")
-        return x.but(y.shape), x.but(y.shape)
+        return x.replace(y.shape), x.replace(y.shape)
 
     def run(self, x: Array, y: Array) -> tuple[Array, Array]:
         residual = y - x
@@ -183,7 +183,7 @@ class kldiv_loss(Op):
         known = ("none", "batchmean", "mean", "sum")
         need(self.reduction in known, f"reduction is {self.reduction!r}, but must be in {known}")
         need_alike(x, Target=target)
-        return x.but(x.shape if self.reduction == "none" else [1], lod=())
+        return x.replace(x.shape if self.reduction == "none" else [1], lod=())
 
     def run(self, x: Array, target: Array) -> Array:
         terms = np.where(target <= 0, 0, target * (np.log(target) - x))
@@ -206,7 +206,7 @@ class rank_loss(Op):
     def infer(self, label: Spec, left: Spec, right: Spec) -> Spec:
         same_dtype(left, right, label)
         need_one_per_row(label.shape[0], Label=label, Left=left, Right=right)
-        return label.but(lod=())
+        return label.replace(lod=())
 
     def run(self, label: Array, left: Array, right: Array) -> Array:
         lead = left.reshape(label.shape) - right.reshape(label.shape)
@@ -229,7 +229,7 @@ class margin_rank_loss(Op):
 
     def infer(self, x1: Spec, x2: Spec, label: Spec) -> tuple[Spec, Spec]:
         need_alike(x1, X2=x2, Label=label)
-        return label.but(lod=()), label.but(lod=())
+        return label.replace(lod=()), label.replace(lod=())
 
     def run(self, x1: Array, x2: Array, label: Array) -> tuple[Array, Array]:
         out = np.maximum(self.margin - label * (x1 - x2), 0)

@@ -15,6 +15,8 @@ from refluid.values import Array, SparseRows, Spec
 class Activation(Op):
     """Out is shaped like X. `grad` is a formula, so it also serves as the backward kernel."""
 
+    pointwise = True
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "grad" in vars(cls):
@@ -73,6 +75,7 @@ class OnRows(Op):
     """A function that keeps zeros, so that it can work on the stored values of sparse rows."""
 
     inputs = {"X": sparse(numbers)}
+    pointwise = True
     function: Any
 
     def infer(self, x: Spec) -> Spec:

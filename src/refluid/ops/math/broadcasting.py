@@ -11,7 +11,7 @@ from refluid.values import Array, Spec
 Shape = tuple[int, ...]
 
 
-def aligned(shape: Shape, ndim: int, axis: int) -> Shape:
+def aligned_shape(shape: Shape, ndim: int, axis: int) -> Shape:
     """A shape padded with ones to a rank. With axis -1, the last axes line up."""
     if len(shape) == ndim:
         return shape
@@ -25,7 +25,7 @@ def broadcast_shape(x: Shape, y: Shape, axis: int) -> Shape:
     if x == y:
         return x
     ndim, shape = max(len(x), len(y)), []
-    for a, b in zip(aligned(x, ndim, axis), aligned(y, ndim, axis)):
+    for a, b in zip(aligned_shape(x, ndim, axis), aligned_shape(y, ndim, axis)):
         if a != b and a not in (1, -1) and b not in (1, -1):
             raise EnforceNotMet(
                 f"the shapes {list(x)} and {list(y)} do not broadcast from axis {axis}: "
@@ -40,7 +40,9 @@ def line_up(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
     if axis == -1 or x.ndim == y.ndim:
         return x, y
     ndim = max(x.ndim, y.ndim)
-    return x.reshape(aligned(x.shape, ndim, axis)), y.reshape(aligned(y.shape, ndim, axis))
+    return x.reshape(aligned_shape(x.shape, ndim, axis)), y.reshape(
+        aligned_shape(y.shape, ndim, axis)
+    )
 
 
 def sum_to(x: Array, shape: Shape, axis: int) -> Array:
@@ -52,18 +54,18 @@ def sum_to(x: Array, shape: Shape, axis: int) -> Array:
 
 @lru_cache(1024)
 def _spread_axes(shape: Shape, ndim: int, axis: int) -> tuple[int, ...]:
-    return tuple(i for i, size in enumerate(aligned(shape, ndim, axis)) if size == 1)
+    return tuple(i for i, size in enumerate(aligned_shape(shape, ndim, axis)) if size == 1)
 
 
 class sum_like(Op):
     """X summed over the axes along which Like broadcasts into it."""
 
     inputs = {"X": tensors, "Like": constant(tensors)}
-    views = True
+    views = pointwise = True
     axis: int = -1
 
     def infer(self, x: Spec, like: Spec) -> Spec:
-        return like.but(dtype=x.dtype)
+        return like.replace(dtype=x.dtype)
 
     def run(self, x: Array, like_spec: Spec) -> Array:
         return sum_to(x, like_spec.shape, self.axis)
@@ -76,7 +78,7 @@ class broadcast_like(sum_like):
     """X broadcast to the shape of Like."""
 
     def run(self, x: Array, like_spec: Spec) -> Array:
-        lined_up = x.reshape(aligned(x.shape, like_spec.ndim, self.axis))
+        lined_up = x.reshape(aligned_shape(x.shape, like_spec.ndim, self.axis))
         return np.ascontiguousarray(np.broadcast_to(lined_up, like_spec.shape), like=x)
 
     def grad(self, x_spec: Value, d_out: Value) -> Value:
@@ -85,6 +87,8 @@ class broadcast_like(sum_like):
 
 class reshape_like(sum_like):
     """X's elements in the shape of Like."""
+
+    pointwise = False
 
     def run(self, x: Array, like_spec: Spec) -> Array:
         return x.reshape(like_spec.shape)

@@ -28,13 +28,14 @@ class Elementwise(Op):
     """Out has the broadcast shape, and X's LoD if it has X's rows."""
 
     inputs = {"X": numbers, "Y": numbers}
+    pointwise = True
     axis: int = -1
     function: ClassVar[Callable[..., Any]]
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
         shape = broadcast_shape(x.shape, y.shape, self.axis)
-        return x.but(shape, lod=x.lod if all(map(fits, x.shape[:1], shape)) else ())
+        return x.replace(shape, lod=x.lod if all(map(fits, x.shape[:1], shape)) else ())
 
     def run(self, x: Array, y: Array) -> Array:
         return type(self).function(*line_up(x, y, self.axis))
@@ -116,7 +117,7 @@ def _power(x: Array, y: Array) -> Array:
 
 
 class elementwise_mod(Elementwise):
-    function, differentiable = _remainder, False
+    function, differentiable, pointwise = _remainder, False, False
 
 
 class elementwise_floordiv(Elementwise):
@@ -135,6 +136,7 @@ class elementwise_div(Elementwise):
 
 class elementwise_pow(Elementwise):
     function = _power
+    pointwise = False  # NumPy is far quicker on an exponent that is one small number
 
     def grad_x(self, x: Value, y: Value, d_out: Value) -> Value:
         # x ** 0 is flat, also where x ** -1 is infinite.
@@ -170,7 +172,7 @@ class Comparison(Elementwise):
     differentiable = False
 
     def infer(self, x: Spec, y: Spec) -> Spec:
-        return super().infer(x, y).but(dtype=bool)
+        return super().infer(x, y).replace(dtype=bool)
 
 
 def _equal(x: Array, y: Array) -> Array:
@@ -189,8 +191,10 @@ Comparison.variant("not_equal", function=lambda x, y: ~_equal(x, y))
 class equal_reduce(Comparison):
     """Whether all elements are equal."""
 
+    pointwise = False
+
     def infer(self, x: Spec, y: Spec) -> Spec:
-        return super().infer(x, y).but([1], lod=())
+        return super().infer(x, y).replace([1], lod=())
 
     def run(self, x: Array, y: Array) -> Array:
         return _equal(*line_up(x, y, self.axis)).all().reshape(1)
@@ -207,6 +211,7 @@ Logical.variant("logical_xor", function=np.logical_xor)
 
 class logical_not(Op):
     inputs = {"X": bools}
+    pointwise = True
 
     def infer(self, x: Spec) -> Spec:
         return x

@@ -32,6 +32,7 @@ class masked(Op):
     """X where Mask is true, and zero elsewhere."""
 
     inputs = {"X": numbers, "Mask": bools}
+    pointwise = True
 
     def infer(self, x: Spec) -> Spec:
         return x

@@ -33,14 +33,14 @@ class fused_elemwise_activation(Op):
 
     inputs = {"X": floats, "Y": floats}
     outputs = {"Out": floats, "IntermediateOut": scratch}
-    views = True
+    views = pointwise = True
     functor_list: list[str]
     axis: int = -1
     scale: float = 0.0
     save_intermediate_out: bool = False
     recomputation: bool = True
 
-    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         if isinstance(functors := attrs.get("functor_list"), str):
             attrs["functor_list"] = [name.strip() for name in functors.split(",")]
         return attrs
@@ -106,7 +106,7 @@ class fused_elemwise_activation(Op):
         return d_x, d_y if self.unary_last or d_y is None else self.through_unary(y, d_y)
 
     def through_unary(self, result: Array, gradient: Array) -> Array:
-        """Each of the four has a slope that its result alone gives."""
+        """Each of the four has a derivative that its result alone gives."""
         if self.unary.type == "scale":
             return gradient * self.scale
         if self.unary.type == "relu":
@@ -129,19 +129,6 @@ class fused_elemwise_activation(Op):
             return through_binary(x, y), through_binary(y, x)
         inner = apply(unary.type, X=y, **unary.attrs)
         return through_binary(x, inner), through_unary(inner, through_binary(y, x))
-
-
-class elementwise_activation(fused_elemwise_activation):
-    """What a pass makes of an elementwise operator and an activation. Either operand may spread."""
-
-    outputs = {"Out": floats}
-    views = differentiable = False
-
-    def infer(self, x: Spec, y: Spec) -> Spec:  # type: ignore[override]
-        return self.binary.infer(x, y)
-
-    def run(self, x: Array, y: Array) -> Array:  # type: ignore[override]
-        return self.unary.run(self.binary.run(x, y))
 
 
 class fused_elemwise_activation_grad(backward_of(fused_elemwise_activation)):  # type: ignore[misc]

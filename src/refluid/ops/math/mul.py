@@ -46,7 +46,7 @@ class mul(Op):
         columns, rows = size(x.shape[i:]), size(y.shape[:j])
         need(fits(columns, rows), f"X has {columns} columns but Y has {rows} rows")
         same_dtype(x, y)
-        return x.but(x.shape[:i] + y.shape[j:])
+        return x.replace(x.shape[:i] + y.shape[j:])
 
     def run(self, x: Array, y: Array) -> Array:
         if x.ndim == y.ndim == 2:
@@ -104,7 +104,7 @@ class mul_grad_grad(Op):
     ) -> tuple[Array | None, ...]:
         ddx, ddy = (np.zeros_like(v) if dd is None else dd for dd, v in ((ddx, x), (ddy, y)))
         wanted = {f"d_{name[1]}" for name in self.wanted & {"dx", "dy"}}
-        product = mul(self.attrs).but(wanted=wanted)
+        product = mul(self.attrs).replace(wanted=wanted)
         dd_out = product.run(ddx, y) + product.run(x, ddy) if "dd_out" in self.wanted else None
         return *product.backward(ddx, ddy, d_out), dd_out
 

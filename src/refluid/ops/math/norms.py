@@ -23,7 +23,7 @@ def _norm(x: Array, order: float, axes: tuple[int, ...] | None) -> Array:
     return (size**order).sum(axes, keepdims=True) ** (1 / order)
 
 
-def _norm_slope(x: Value, norm: Value, order: float) -> Value:
+def _norm_derivative(x: Value, norm: Value, order: float) -> Value:
     """The derivative of a norm that has been spread to x's shape. It is zero at zero."""
     size, sign = call("abs", x), call("sign", x)
     if order == 0:
@@ -45,7 +45,7 @@ class frobenius_norm(Reduction):
         return norm.reshape(out_spec.shape)
 
     def grad(self, x: Value, out: Value, d_out: Value) -> Value:
-        return _norm_slope(x, self.spread(out, x), 2) * self.spread(d_out, x)
+        return _norm_derivative(x, self.spread(out, x), 2) * self.spread(d_out, x)
 
 
 class p_norm(Op):
@@ -60,14 +60,14 @@ class p_norm(Op):
         return Reduction({"dim": [self.axis], "keep_dim": self.keepdim})
 
     def infer(self, x: Spec) -> Spec:
-        return self.reduction.infer(x).but(lod=())
+        return self.reduction.infer(x).replace(lod=())
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return _norm(x, self.porder, (self.axis,)).reshape(out_spec.shape)
 
     def grad(self, x: Value, out: Value, d_out: Value) -> Value:
         spread = self.reduction.spread
-        return _norm_slope(x, spread(out, x), self.porder) * spread(d_out, x)
+        return _norm_derivative(x, spread(out, x), self.porder) * spread(d_out, x)
 
 
 class dist(Op):
@@ -79,20 +79,20 @@ class dist(Op):
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
         broadcast_shape(x.shape, y.shape, -1)
-        return x.but([1], lod=())
+        return x.replace([1], lod=())
 
     def run(self, x: Array, y: Array) -> Array:
         return _norm(x - y, self.p, None).reshape(1)
 
     def grad(self, x: Value, y: Value, out: Value, d_out: Value) -> tuple[Value, Value]:
         gap = x - y
-        d_gap = _norm_slope(gap, apply("broadcast_like", X=out, Like=gap), self.p) * d_out
+        d_gap = _norm_derivative(gap, apply("broadcast_like", X=out, Like=gap), self.p) * d_out
         return apply("sum_like", X=d_gap, Like=x), -apply("sum_like", X=d_gap, Like=y)
 
 
 class l1_norm(Op):
     def infer(self, x: Spec) -> Spec:
-        return x.but([1], lod=())
+        return x.replace([1], lod=())
 
     def run(self, x: Array) -> Array:
         return np.abs(x).sum().reshape(1)
@@ -132,6 +132,7 @@ class Clipping(Op):
 
 class clip(Clipping):
     inputs = Clipping.inputs | {"Min": stands_for("min"), "Max": stands_for("max")}
+    pointwise = True
     min: float = -math.inf
     max: float = math.inf
 
@@ -150,12 +151,12 @@ class strictly_between(Op):
     """Where `clip` passes a gradient."""
 
     inputs = clip.inputs | {"X": floats}
-    differentiable = False
+    differentiable, pointwise = False, True
     min: float = -math.inf
     max: float = math.inf
 
     def infer(self, x: Spec) -> Spec:
-        return x.but(dtype=bool)
+        return x.replace(dtype=bool)
 
     def run(self, x: Array) -> Array:
         return (x > self.min) & (x < self.max)

@@ -54,7 +54,7 @@ class matmul(Op):
         if x_batch and y_batch and not shapes_fit(x_batch, y_batch):
             shape = list(broadcast_shape(tuple(x_batch), tuple(y_batch), -1))
         shape += [n for n, of in ((rows, x), (columns, y)) if n != 1 or of.ndim > 1]
-        return x.but(shape or [1], lod=x.lod if shape and fits(shape[0], x.shape[0]) else ())
+        return x.replace(shape or [1], lod=x.lod if shape and fits(shape[0], x.shape[0]) else ())
 
     def matrices(self, x: Array, y: Array) -> tuple[Array, Array]:
         x, y = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
@@ -119,7 +119,7 @@ class addmm(Op):
         shape = matmul().infer(x, y).shape
         fitting = shapes_fit(broadcast_shape(input.shape, shape, -1), shape)
         need(fitting, f"Input must broadcast to {list(shape)}")
-        return input.but(shape, lod=input.lod if fits(input.shape[0], shape[0]) else ())
+        return input.replace(shape, lod=input.lod if fits(input.shape[0], shape[0]) else ())
 
     def run(self, input: Array, x: Array, y: Array) -> Array:
         return x @ y * self.Alpha + input * self.Beta
@@ -140,14 +140,14 @@ class OfEqualShapes(Op):
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
         need(shapes_fit(x.shape, y.shape), "X and Y must have the same shape")
-        return x.but(lod=())
+        return x.replace(lod=())
 
 
 class dot(OfEqualShapes):
     """The inner product over the last axis."""
 
     def infer(self, x: Spec, y: Spec) -> Spec:
-        return super().infer(x, y).but([*x.shape[:-1], 1])
+        return super().infer(x, y).replace([*x.shape[:-1], 1])
 
     def run(self, x: Array, y: Array) -> Array:
         return (x * y).sum(-1, x.dtype, keepdims=True)
@@ -195,7 +195,7 @@ class kron(Op):
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
-        return x.but(map(size, self.pairs(x.shape, y.shape)), lod=())
+        return x.replace(map(size, self.pairs(x.shape, y.shape)), lod=())
 
     def run(self, x: Array, y: Array, out_spec: Spec) -> Array:
         return np.multiply(*self.interleaved(x, y)).reshape(out_spec.shape)
@@ -222,7 +222,7 @@ class trace(Op):
         if len(axes) != 2:
             raise ShapeError(f"dim1 {self.dim1} and dim2 {self.dim2} must be two of {rank} axes")
         shape = [size for axis, size in enumerate(input.shape) if axis not in axes]
-        return input.but(shape or [1], lod=())
+        return input.replace(shape or [1], lod=())
 
     def run(self, input: Array) -> Array:
         diagonal = input.diagonal(self.offset, self.dim1, self.dim2)

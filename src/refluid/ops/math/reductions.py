@@ -48,7 +48,7 @@ class Reduction(Op):
         axes = self.axes(x.ndim)
         rest = [size for axis, size in enumerate(x.shape) if axis not in axes]
         shape = self.kept(x.shape) if self.keep_dim else rest
-        return x.but(shape or [1], self.out_dtype, () if 0 in axes else x.lod)
+        return x.replace(shape or [1], self.out_dtype, () if 0 in axes else x.lod)
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         reduced = type(self).function(x, self.axes(x.ndim), out_spec.dtype, keepdims=True)
@@ -69,7 +69,7 @@ class unreduce(Reduction):
     """The adjoint of a sum: X repeated along the axes that Like lost."""
 
     inputs = {"X": numbers, "Like": constant(numbers)}
-    linear = "jointly"
+    linear, pointwise = "jointly", True
 
     def infer(self, like: Spec) -> Spec:
         return like
@@ -83,13 +83,15 @@ class unreduce(Reduction):
 
 class reduce_sum(Reduction):
     function = np.add.reduce
-    linear = "jointly"
+    linear, pointwise = "jointly", True
 
     def backward(self, x_spec: Spec, d_out: Array) -> Array:
         return self.repeated(d_out, x_spec)
 
 
 class reduce_mean(reduce_sum):
+    pointwise = False  # its formula has a size in it
+
     def divided(self, total: Array, shape: tuple[int, ...]) -> Array:
         count = math.prod(shape[axis] for axis in self.axes(len(shape)))
         return (
@@ -111,7 +113,7 @@ class mean(Op):
     linear = "jointly"
 
     def infer(self, x: Spec) -> Spec:
-        return x.but([1], lod=())
+        return x.replace([1], lod=())
 
     def run(self, x: Array) -> Array:
         return np.add.reduce(x.reshape(-1), keepdims=True) / x.size
@@ -191,7 +193,7 @@ class Check(Op):
     function: ClassVar[Callable[..., Any]]
 
     def infer(self, x: Spec) -> Spec:
-        return x.but([1], bool, ())
+        return x.replace([1], bool, ())
 
     def run(self, x: Array) -> Array:
         return type(self).function(x).reshape(1)
@@ -214,7 +216,7 @@ class allclose(Op):
     def infer(self, input: Spec, other: Spec) -> Spec:
         same_dtype(input, other)
         need(shapes_fit(input.shape, other.shape), "Input and Other must have the same shape")
-        return input.but([1], bool, ())
+        return input.replace([1], bool, ())
 
     def run(self, input: Array, other: Array) -> Array:
         return np.isclose(input, other, self.rtol, self.atol, self.equal_nan).all().reshape(1)

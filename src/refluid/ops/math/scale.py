@@ -11,6 +11,7 @@ class scale(Op):
 
     inputs = {"X": sparse(numbers), "ScaleTensor": stands_for("scale")}
     outputs = {"Out": sparse(tensors)}
+    pointwise = True
     scale: float = 1.0
     bias: float = 0.0
     bias_after_scale: bool = True

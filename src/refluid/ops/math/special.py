@@ -1,7 +1,7 @@
 """The functions that NumPy lacks, on arrays."""
 
 import math
-from functools import cache
+from functools import cache, singledispatch
 
 import numpy as np
 
@@ -24,6 +24,7 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
+@singledispatch  # the pointwise IR has an erf of its own
 def erf(x: Array) -> Array:
     """The error function to the last digits, by its Taylor series at the nearest grid point."""
     size = np.minimum(np.abs(x), _FLAT_FROM)

@@ -57,13 +57,17 @@ class batch_norm(Normalization):
     def run(
         self, x: Array, scale: Array, bias: Array, mean_tensor: Tensor, variance_tensor: Tensor
     ) -> tuple[Any, ...]:
-        sets, mean, variance = self.sets(x.shape), mean_tensor.data, variance_tensor.data
-        if self.frozen or sets.members <= 1:
+        norm_groups, mean, variance = (
+            self.norm_groups(x.shape),
+            mean_tensor.data,
+            variance_tensor.data,
+        )
+        if self.frozen or norm_groups.members <= 1:
             inverse = 1 / np.sqrt(variance + self.epsilon)
             gain = scale * inverse
-            y = sets.rescale(x, gain, bias - mean * gain) if self.frozen else x.copy()
+            y = norm_groups.rescale(x, gain, bias - mean * gain) if self.frozen else x.copy()
             return mean.copy(), inverse, y, mean_tensor, variance_tensor
-        batch_mean, batch_variance, y = sets.normalize(x, scale, bias, self.epsilon)
+        batch_mean, batch_variance, y = norm_groups.normalize(x, scale, bias, self.epsilon)
         return (
             batch_mean,
             1 / np.sqrt(batch_variance + self.epsilon),
@@ -75,10 +79,10 @@ class batch_norm(Normalization):
     def backward(
         self, x: Array, scale: Array, saved_mean: Array, saved_variance: Array, d_y: Array
     ) -> Gradients:
-        sets = self.sets(x.shape)
-        if sets.members <= 1 and not self.frozen:
+        norm_groups = self.norm_groups(x.shape)
+        if norm_groups.members <= 1 and not self.frozen:
             return d_y, np.zeros_like(scale), np.zeros_like(scale)
-        return sets.gradients(x, scale, saved_mean, saved_variance, d_y, not self.frozen)
+        return norm_groups.gradients(x, scale, saved_mean, saved_variance, d_y, not self.frozen)
 
     def grad(  # type: ignore[override]
         self, x: Value, scale: Value, saved_mean: Value, saved_variance: Value, d_y: Value
@@ -91,13 +95,13 @@ class batch_norm(Normalization):
 
 
 class if_alone_in_set(OverSets):
-    """X if each of its sets has one member, and otherwise zeros."""
+    """X if each of its groups has one member, and otherwise zeros."""
 
     def infer(self, x: Spec) -> Spec:
         return x
 
     def run(self, x: Array) -> Array:
-        return x.copy() if self.sets(x.shape).members == 1 else np.zeros_like(x)
+        return x.copy() if self.norm_groups(x.shape).members == 1 else np.zeros_like(x)
 
     def grad(self, d_out: Value) -> Value:
         return apply("if_alone_in_set", X=d_out, **self.attrs)
@@ -128,6 +132,6 @@ class inplace_abn(batch_norm):
         self, x: Array, scale: Array, saved_mean: Array, saved_variance: Array, y: Array, d_y: Array
     ) -> Gradients:
         if self.activation in ("leaky_relu", "elu"):
-            slope = y + self.alpha if self.activation == "elu" else self.alpha
-            d_y = np.where(y > 0, d_y, d_y * slope)
+            derivative = y + self.alpha if self.activation == "elu" else self.alpha
+            d_y = np.where(y > 0, d_y, d_y * derivative)
         return super().backward(x, scale, saved_mean, saved_variance, d_y)

@@ -9,15 +9,15 @@ import numpy as np
 from refluid.ops import Op, constant, fits, floats, need, optional, same_dtype, size
 from refluid.ops.nn.windows import (
     Shape,
-    Slide,
+    WindowAxis,
     channels_first,
     in_layout,
     join_shape,
+    output_shape,
     overlay,
     patches,
-    slides,
     split_shape,
-    stops,
+    window_geometry,
 )
 from refluid.values import Array, Spec
 
@@ -30,43 +30,48 @@ class PatchProducts:
     Images and results are [batch, channel, ...]; filters are [result, image channel / groups, ...].
     """
 
-    def __init__(self, way: Sequence[Slide], groups: int) -> None:
-        self.way, self.groups = way, groups
-        self.kernel, self.stops = tuple(a.kernel for a in way), tuple(a.stops for a in way)
+    def __init__(self, geometry: Sequence[WindowAxis], groups: int) -> None:
+        self.geometry, self.groups = geometry, groups
+        self.kernel, self.output_sizes = (
+            tuple(a.kernel for a in geometry),
+            tuple(a.output_size for a in geometry),
+        )
 
     def _batches(self, batch: int, channels: int) -> Iterator[slice]:
-        step = max(_PATCH_FLOATS // max(channels * math.prod(self.kernel + self.stops), 1), 1)
+        step = max(
+            _PATCH_FLOATS // max(channels * math.prod(self.kernel + self.output_sizes), 1), 1
+        )
         return (slice(start, start + step) for start in range(0, batch, step))
 
     def _grouped(self, x: Array) -> Array:
         """[batch, group, row, stop], of patches or results."""
-        return x.reshape(len(x), self.groups, -1, math.prod(self.stops))
+        return x.reshape(len(x), self.groups, -1, math.prod(self.output_sizes))
 
     def _matrices(self, filter: Array) -> Array:
         return filter.reshape(self.groups, len(filter) // self.groups, -1)
 
     def result(self, image: Array, filter: Array, bias: Array | None = None) -> Array:
-        out = np.empty_like(image, shape=(len(image), len(filter), *self.stops), order="C")
+        out = np.empty_like(image, shape=(len(image), len(filter), *self.output_sizes), order="C")
         for some in self._batches(*image.shape[:2]):
-            columns = self._grouped(patches(image[some], self.way))
+            columns = self._grouped(patches(image[some], self.geometry))
             np.matmul(self._matrices(filter), columns, out=self._grouped(out[some]))
         if bias is not None:
-            out += bias.reshape(-1, *[1] * len(self.way))
+            out += bias.reshape(-1, *[1] * len(self.geometry))
         return out
 
     def image(self, result: Array, filter: Array) -> Array:
-        shape = (len(result), filter.shape[1] * self.groups, *(axis.size for axis in self.way))
+        shape = (len(result), filter.shape[1] * self.groups, *(axis.size for axis in self.geometry))
         out = np.empty_like(result, shape=shape, order="C")
         for some in self._batches(*shape[:2]):
             columns = self._matrices(filter).mT @ self._grouped(result[some])
-            out[some] = overlay(columns.reshape(len(columns), shape[1], -1), self.way)
+            out[some] = overlay(columns.reshape(len(columns), shape[1], -1), self.geometry)
         return out
 
     def filter(self, image: Array, result: Array) -> Array:
         shape = (result.shape[1], image.shape[1] // self.groups, *self.kernel)
         out = np.zeros_like(image, shape=shape, order="C")
         for some in self._batches(*image.shape[:2]):
-            columns = self._grouped(patches(image[some], self.way))
+            columns = self._grouped(patches(image[some], self.geometry))
             out += (self._grouped(result[some]) @ columns.mT).sum(0).reshape(shape)
         return out
 
@@ -90,9 +95,9 @@ class conv2d(Op):
     padding_algorithm: str = "EXPLICIT"
     data_format: str = "NCHW"
 
-    def way(self, input: Shape, filter: Shape) -> list[Slide]:
+    def geometry(self, input: Shape, filter: Shape) -> list[WindowAxis]:
         sizes, window = split_shape(input, self.data_format)[2], filter[2:]
-        return slides(
+        return window_geometry(
             sizes, window, self.strides, self.dilations, self.paddings, self.padding_algorithm
         )
 
@@ -119,11 +124,11 @@ class conv2d(Op):
             f"Input has {channels} channels in the layout {self.data_format}, "
             f"but Filter takes {filter.shape[1]} in each of {self.groups} groups",
         )
-        sizes = stops(self.way(input.shape, filter.shape))
-        return input.but(join_shape(batch, filter.shape[0], sizes, self.data_format))
+        sizes = output_shape(self.geometry(input.shape, filter.shape))
+        return input.replace(join_shape(batch, filter.shape[0], sizes, self.data_format))
 
     def products_for(self, input: Array, filter: Array) -> PatchProducts:
-        return self.products(self.way(input.shape, filter.shape), self.groups)
+        return self.products(self.geometry(input.shape, filter.shape), self.groups)
 
     def run(self, input: Array, filter: Array) -> Array:
         image = channels_first(input, self.data_format)
@@ -146,22 +151,25 @@ class conv2d_transpose(conv2d):
 
     output_size: list[int] = []
 
-    def way(self, input: Shape, filter: Shape) -> list[Slide]:
-        way, given = super().way(input, filter), self.output_size
-        need(len(given) in (0, len(way)), f"output_size {given} must have {len(way)} numbers")
-        for i, axis in enumerate(way):
-            least = (axis.size - 1) * axis.stride + axis.reach - axis.before - axis.after
+    def geometry(self, input: Shape, filter: Shape) -> list[WindowAxis]:
+        geometry, given = super().geometry(input, filter), self.output_size
+        need(
+            len(given) in (0, len(geometry)),
+            f"output_size {given} must have {len(geometry)} numbers",
+        )
+        for i, axis in enumerate(geometry):
+            least = (axis.size - 1) * axis.stride + axis.dilated_size - axis.before - axis.after
             if axis.size < 0:
-                way[i] = axis._replace(size=given[i] if given else -1)
+                geometry[i] = axis._replace(size=given[i] if given else -1)
                 continue
             need(axis.size > 0 and least > 0, f"the padding leaves a result of size {least}")
-            way[i] = axis._replace(size=given[i] if given else least)
+            geometry[i] = axis._replace(size=given[i] if given else least)
             need(
-                least <= way[i].size < least + axis.stride,
-                f"output_size has {way[i].size}, "
+                least <= geometry[i].size < least + axis.stride,
+                f"output_size has {geometry[i].size}, "
                 f"but must be from {least} to {least + axis.stride - 1}",
             )
-        return way
+        return geometry
 
     def infer(
         self, input: Spec, filter: Spec, bias: Spec | None, residual_data: Spec | None
@@ -173,8 +181,10 @@ class conv2d_transpose(conv2d):
             f"Input has {channels} channels in the layout {self.data_format}, "
             f"but Filter takes {filter.shape[0]}",
         )
-        sizes = [axis.size for axis in self.way(input.shape, filter.shape)]
-        return input.but(join_shape(batch, filter.shape[1] * self.groups, sizes, self.data_format))
+        sizes = [axis.size for axis in self.geometry(input.shape, filter.shape)]
+        return input.replace(
+            join_shape(batch, filter.shape[1] * self.groups, sizes, self.data_format)
+        )
 
     def run(self, input: Array, filter: Array) -> Array:
         result = channels_first(input, self.data_format)
@@ -207,18 +217,18 @@ class unfold(Op):
     paddings: list[int]
     dilations: list[int]
 
-    def way(self, shape: Shape) -> list[Slide]:
+    def geometry(self, shape: Shape) -> list[WindowAxis]:
         paddings = self.paddings[::2] + self.paddings[1::2]
-        return slides(shape[2:], self.kernel_sizes, self.strides, self.dilations, paddings)
+        return window_geometry(shape[2:], self.kernel_sizes, self.strides, self.dilations, paddings)
 
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 4, f"X must have rank 4, but has rank {x.ndim}")
-        columns = size(stops(self.way(x.shape)))
-        return x.but((x.shape[0], size([x.shape[1], *self.kernel_sizes]), columns))
+        columns = size(output_shape(self.geometry(x.shape)))
+        return x.replace((x.shape[0], size([x.shape[1], *self.kernel_sizes]), columns))
 
     def run(self, x: Array, y_spec: Spec) -> Array:
-        return patches(x, self.way(x.shape)).copy().reshape(y_spec.shape)
+        return patches(x, self.geometry(x.shape)).copy().reshape(y_spec.shape)
 
     def backward(self, x_spec: Spec, d_y: Array) -> Array:
         parts = d_y.reshape(*x_spec.shape[:2], math.prod(self.kernel_sizes), d_y.shape[2])
-        return np.ascontiguousarray(overlay(parts, self.way(x_spec.shape)), like=parts)
+        return np.ascontiguousarray(overlay(parts, self.geometry(x_spec.shape)), like=parts)

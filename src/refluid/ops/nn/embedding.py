@@ -23,7 +23,7 @@ class lookup_table_v2(Op):
 
     def infer(self, w: Spec, ids: Spec) -> Spec:
         need(w.ndim == 2, f"W must be a matrix, but has rank {w.ndim}")
-        return w.but((*self.leading(ids), w.shape[1]), lod=ids.lod)
+        return w.replace((*self.leading(ids), w.shape[1]), lod=ids.lod)
 
     def is_padding(self, rows: Array) -> Array | None:
         return None if self.padding_idx == -1 else rows == self.padding_idx

@@ -1,4 +1,4 @@
-"""Layer, group and instance normalisation: one computation, over different sets of elements."""
+"""Layer, group and instance normalisation: one computation, over different groups of elements."""
 
 from typing import Any, NamedTuple
 
@@ -24,8 +24,8 @@ from refluid.values import Array, Spec
 Gradients = tuple[Array | None, ...]
 
 
-class Sets(NamedTuple):
-    """X seen as `shape`: each set runs along `axes`, and Scale and Bias along `channels`.
+class NormGroups(NamedTuple):
+    """X seen as `shape`: each group runs along `axes`, and Scale and Bias along `channels`.
 
     Its methods take and give X in its own shape, and everything else flat.
     """
@@ -80,10 +80,16 @@ class Sets(NamedTuple):
         """Those of X, Scale and Bias. `moving` says that the statistics depend on X."""
         d_y, inverse = d_y.reshape(self.shape), self.by_set(inverse)
         standard = (x.reshape(self.shape) - self.by_set(mean)) * inverse
-        slope = d_y if scale is None else d_y * self.by_channel(scale)
+        d_standard = d_y if scale is None else d_y * self.by_channel(scale)
         if moving:
-            slope = slope - self.mean(slope) - standard * self.mean(slope * standard)
-        return (slope * inverse).reshape(x.shape), self.collect(d_y * standard), self.collect(d_y)
+            d_standard = (
+                d_standard - self.mean(d_standard) - standard * self.mean(d_standard * standard)
+            )
+        return (
+            (d_standard * inverse).reshape(x.shape),
+            self.collect(d_y * standard),
+            self.collect(d_y),
+        )
 
 
 class Normalization(Op):
@@ -91,36 +97,37 @@ class Normalization(Op):
 
     inputs = {"X": floats, "Scale": optional(floats), "Bias": optional(floats)}
     outputs = {"Mean": scratch, "Variance": scratch, "Y": floats}
-    arithmetic: Any = Sets
+    arithmetic: Any = NormGroups
     epsilon: float = 1e-5
 
     def arrangement(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
-        """The fields of the Sets of an input of this shape."""
+        """The fields of the NormGroups of an input of this shape."""
         raise NotImplementedError
 
-    def sets(self, shape: Shape) -> Sets:
+    def norm_groups(self, shape: Shape) -> NormGroups:
         return self.arithmetic(*self.arrangement(shape))
 
-    def check(self, x: Spec, **parameters: Spec | None) -> Sets:
+    def check(self, x: Spec, **parameters: Spec | None) -> NormGroups:
         need(self.epsilon >= 0, f"epsilon is {self.epsilon}, but must not be negative")
         same_dtype(x, *parameters.values())
-        sets = self.sets(x.shape)
+        norm_groups = self.norm_groups(x.shape)
         for name, parameter in parameters.items():
             need(
-                not parameter or (parameter.ndim == 1 and fits(parameter.shape[0], sets.width)),
-                f"{name} must have the shape [{sets.width}], one number for each channel of X",
+                not parameter
+                or (parameter.ndim == 1 and fits(parameter.shape[0], norm_groups.width)),
+                f"{name} must have the shape [{norm_groups.width}], one number for each channel of X",
             )
-        return sets
+        return norm_groups
 
     def helper(self, op_type: str, **inputs: Value) -> Value:
-        """Apply one of the operators below to this one's sets."""
+        """Apply one of the operators below to this one's groups."""
         attrs = {name: v for name, v in self.attrs.items() if name in OverSets.converters}
         return apply(op_type, **inputs, **attrs, norm=self.type)
 
     def rule(
         self, x: Value, scale: Value | None, d_y: Value, fixed: tuple[Value, Value] | None = None
     ) -> tuple[Value, Value, Value]:
-        """`Sets.gradients` in operators, for higher derivatives. `fixed` is (mean, inverse)."""
+        """`NormGroups.gradients` in operators, for higher derivatives. `fixed` is (mean, inverse)."""
 
         def mean(value: Value) -> Value:
             return self.helper("set_mean", X=value)
@@ -133,11 +140,11 @@ class Normalization(Op):
             inverse = spread(fixed[1])
         else:
             inverse = 1 / apply("sqrt", X=mean(centered * centered) + self.epsilon)
-        standard, slope = centered * inverse, d_y if scale is None else d_y * spread(scale)
+        standard, d_standard = centered * inverse, d_y if scale is None else d_y * spread(scale)
         if not fixed:
-            slope = slope - mean(slope) - standard * mean(slope * standard)
+            d_standard = d_standard - mean(d_standard) - standard * mean(d_standard * standard)
         d_scale, d_bias = (self.helper("channel_sum", X=v) for v in (d_y * standard, d_y))
-        return slope * inverse, d_scale, d_bias
+        return d_standard * inverse, d_scale, d_bias
 
     def grad(self, x: Value, scale: Value | None, d_y: Value) -> tuple[Value, ...]:
         return self.rule(x, scale, d_y)
@@ -153,24 +160,24 @@ class layer_norm(Normalization):
         need(0 < axis < len(shape), f"begin_norm_axis is {axis}, but X has rank {len(shape)}")
         return (size(shape[:axis]), size(shape[axis:])), (1,), (1,)
 
-    def statistics_shape(self, sets: Sets) -> Shape:
-        return sets.shape[:1]
+    def statistics_shape(self, norm_groups: NormGroups) -> Shape:
+        return norm_groups.shape[:1]
 
     def infer(self, x: Spec, scale: Spec | None, bias: Spec | None) -> tuple[Spec, ...]:
-        statistics = x.but(self.statistics_shape(self.check(x, Scale=scale, Bias=bias)), lod=())
+        statistics = x.replace(self.statistics_shape(self.check(x, Scale=scale, Bias=bias)), lod=())
         return statistics, statistics, x
 
     def run(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, ...]:
-        sets = self.sets(x.shape)
-        mean, variance, y = sets.normalize(x, scale, bias, self.epsilon)
-        shape = self.statistics_shape(sets)
+        norm_groups = self.norm_groups(x.shape)
+        mean, variance, y = norm_groups.normalize(x, scale, bias, self.epsilon)
+        shape = self.statistics_shape(norm_groups)
         return mean.reshape(shape), variance.reshape(shape), y
 
     def backward(
         self, x: Array, scale: Array | None, mean: Array, variance: Array, d_y: Array
     ) -> Gradients:
         inverse = 1 / np.sqrt(variance + self.epsilon)
-        return self.sets(x.shape).gradients(x, scale, mean, inverse, d_y, True)
+        return self.norm_groups(x.shape).gradients(x, scale, mean, inverse, d_y, True)
 
 
 class group_norm(Normalization):
@@ -190,8 +197,8 @@ class group_norm(Normalization):
             return (batch, size(sizes), self.groups, channels // self.groups), (1, 3), (2, 3)
         return (batch, self.groups, channels // self.groups, size(sizes)), (2, 3), (1, 2)
 
-    def statistics_shape(self, sets: Sets) -> Shape:
-        return sets.shape[0], self.groups
+    def statistics_shape(self, norm_groups: NormGroups) -> Shape:
+        return norm_groups.shape[0], self.groups
 
     infer, run, backward = layer_norm.infer, layer_norm.run, layer_norm.backward
 
@@ -205,23 +212,23 @@ class instance_norm(Normalization):
         need(len(shape) > 1, "X must have a rank of at least 2")
         return (*shape[:2], size(shape[2:])), (2,), (1,)
 
-    def statistics_shape(self, sets: Sets) -> Shape:
-        return (size(sets.shape[:2]),)
+    def statistics_shape(self, norm_groups: NormGroups) -> Shape:
+        return (size(norm_groups.shape[:2]),)
 
     infer = layer_norm.infer
 
     def run(self, x: Array, scale: Array | None, bias: Array | None) -> tuple[Array, ...]:
-        mean, variance, y = self.sets(x.shape).normalize(x, scale, bias, self.epsilon)
+        mean, variance, y = self.norm_groups(x.shape).normalize(x, scale, bias, self.epsilon)
         return mean, 1 / np.sqrt(variance + self.epsilon), y
 
     def backward(
         self, x: Array, scale: Array | None, saved_mean: Array, saved_variance: Array, d_y: Array
     ) -> Gradients:
-        return self.sets(x.shape).gradients(x, scale, saved_mean, saved_variance, d_y, True)
+        return self.norm_groups(x.shape).gradients(x, scale, saved_mean, saved_variance, d_y, True)
 
 
 class OverSets(Op):
-    """A linear map over the sets of the normalisation named `norm`, with its attributes."""
+    """A linear map over the groups of the normalisation named `norm`, with its attributes."""
 
     outputs = {"Out": floats}
     norm: str
@@ -229,9 +236,9 @@ class OverSets(Op):
     groups: int = 1
     data_layout: str = "NCHW"
 
-    def sets(self, shape: Shape) -> Sets:
+    def norm_groups(self, shape: Shape) -> NormGroups:
         normalization: Any = lookup(self.norm)(self.attrs)
-        return normalization.sets(shape)
+        return normalization.norm_groups(shape)
 
 
 class set_mean(OverSets):
@@ -241,8 +248,12 @@ class set_mean(OverSets):
         return x
 
     def run(self, x: Array) -> Array:
-        sets = self.sets(x.shape)
-        return np.broadcast_to(sets.mean(x.reshape(sets.shape)), sets.shape).copy().reshape(x.shape)
+        norm_groups = self.norm_groups(x.shape)
+        return (
+            np.broadcast_to(norm_groups.mean(x.reshape(norm_groups.shape)), norm_groups.shape)
+            .copy()
+            .reshape(x.shape)
+        )
 
     def grad(self, d_out: Value) -> Value:
         return apply("set_mean", X=d_out, **self.attrs)
@@ -252,11 +263,11 @@ class channel_sum(OverSets):
     """One sum for each channel."""
 
     def infer(self, x: Spec) -> Spec:
-        return x.but([self.sets(x.shape).width], lod=())
+        return x.replace([self.norm_groups(x.shape).width], lod=())
 
     def run(self, x: Array) -> Array:
-        sets = self.sets(x.shape)
-        return sets.collect(x.reshape(sets.shape))
+        norm_groups = self.norm_groups(x.shape)
+        return norm_groups.collect(x.reshape(norm_groups.shape))
 
     def grad(self, x_spec: Value, d_out: Value) -> Value:
         return apply("channel_spread", X=d_out, Like=x_spec, **self.attrs)
@@ -271,8 +282,12 @@ class channel_spread(OverSets):
         return like
 
     def run(self, x: Array, like_spec: Spec) -> Array:
-        sets = self.sets(like_spec.shape)
-        return np.broadcast_to(sets.by_channel(x), sets.shape).copy().reshape(like_spec.shape)
+        norm_groups = self.norm_groups(like_spec.shape)
+        return (
+            np.broadcast_to(norm_groups.by_channel(x), norm_groups.shape)
+            .copy()
+            .reshape(like_spec.shape)
+        )
 
     def grad(self, d_out: Value) -> Value:
         return apply("channel_sum", X=d_out, **self.attrs)

@@ -10,13 +10,13 @@ import numpy as np
 from refluid.ops import Op, Value, apply, constant, floats, ints, need, shapes_fit, size
 from refluid.ops.nn.windows import (
     Shape,
-    Slide,
+    WindowAxis,
     channels_first,
     in_layout,
     join_shape,
-    slides,
+    output_shape,
     split_shape,
-    stops,
+    window_geometry,
 )
 from refluid.values import Array, Spec
 
@@ -138,10 +138,12 @@ class pool2d(Pooling):
     padding_algorithm: str = "EXPLICIT"
     data_format: str = "NCHW"
 
-    def way(self, sizes: Shape) -> list[Slide]:
+    def geometry(self, sizes: Shape) -> list[WindowAxis]:
         ones = [1] * len(sizes)
-        way = slides(sizes, self.ksize, self.strides, ones, self.paddings, self.padding_algorithm)
-        return [a._replace(after=a.after + (a.stride - 1) * self.ceil_mode) for a in way]
+        geometry = window_geometry(
+            sizes, self.ksize, self.strides, ones, self.paddings, self.padding_algorithm
+        )
+        return [a._replace(after=a.after + (a.stride - 1) * self.ceil_mode) for a in geometry]
 
     def counts(self, sizes: Shape) -> Shape:
         if self.global_pooling:
@@ -152,13 +154,14 @@ class pool2d(Pooling):
             )
             need(min(self.ksize) > 0, f"ksize {self.ksize} must be positive")
             return tuple(self.ksize)
-        return stops(self.way(sizes))
+        return output_shape(self.geometry(sizes))
 
     def boxes(self, sizes: Shape) -> list[Spans]:
         if self.global_pooling or self.adaptive:
             return list(map(Spans.adaptive, sizes, self.counts(sizes)))
         return [
-            Spans.regular(a.size, a.stops, a.kernel, a.stride, a.before) for a in self.way(sizes)
+            Spans.regular(a.size, a.output_size, a.kernel, a.stride, a.before)
+            for a in self.geometry(sizes)
         ]
 
     def divisor(self, boxes: Sequence[Spans], dtype: np.dtype) -> Array | int:
@@ -172,7 +175,7 @@ class pool2d(Pooling):
         need(x.ndim == rank, f"X must have rank {rank}, but has rank {x.ndim}")
         batch, channels, sizes = split_shape(x.shape, self.data_format)
         need(0 not in sizes, "the images are empty")
-        return x.but(join_shape(batch, channels, self.counts(sizes), self.data_format))
+        return x.replace(join_shape(batch, channels, self.counts(sizes), self.data_format))
 
     def run(self, x: Array) -> Array:
         x = channels_first(x, self.data_format)
@@ -215,7 +218,7 @@ class max_pool2d_with_index(pool2d):
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:  # type: ignore[override]
         out = super().infer(x)
-        return out, out.but(dtype=np.int32)
+        return out, out.replace(dtype=np.int32)
 
     def run(self, x: Array) -> tuple[Array, Array]:  # type: ignore[override]
         return _maxima(x, self.boxes(x.shape[2:]))
@@ -247,7 +250,7 @@ class spp(Pooling):
         self.check()
         need(x.ndim == 4 and 0 not in x.shape[2:], "X must be [batch, channel, height, width]")
         need(0 < self.pyramid_height < 16, "pyramid_height must be from 1 to 15")
-        return x.but((x.shape[0], size([x.shape[1], (4**self.pyramid_height - 1) // 3])))
+        return x.replace((x.shape[0], size([x.shape[1], (4**self.pyramid_height - 1) // 3])))
 
     def run(self, x: Array) -> Array:
         grids = [self.pool(x, boxes) for boxes in self.levels(x.shape[2:])]
@@ -274,9 +277,11 @@ class unpool(Op):
     def infer(self, x: Spec, indices: Spec) -> Spec:
         need(x.ndim == 4, f"X must have rank 4, but has rank {x.ndim}")
         need(shapes_fit(x.shape, indices.shape), "Indices must have the shape of X")
-        way = slides(x.shape[2:], self.ksize, self.strides, [1, 1], self.paddings)
-        sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in way]
-        return x.but([*x.shape[:2], *(-1 if a.size < 0 else n for a, n in zip(way, sizes))])
+        geometry = window_geometry(x.shape[2:], self.ksize, self.strides, [1, 1], self.paddings)
+        sizes = [(a.size - 1) * a.stride + a.kernel - a.before - a.after for a in geometry]
+        return x.replace(
+            [*x.shape[:2], *(-1 if a.size < 0 else n for a, n in zip(geometry, sizes))]
+        )
 
     def run(self, x: Array, indices: Array, out_spec: Spec) -> Array:
         out, area = np.zeros_like(x, shape=out_spec.shape, order="C"), size(out_spec.shape[2:])

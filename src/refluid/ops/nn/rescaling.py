@@ -68,7 +68,7 @@ class norm(Op):
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         axis = axis_of(self.axis, x.ndim)
-        return x, x.but([1 if i == axis else n for i, n in enumerate(x.shape)], lod=())
+        return x, x.replace([1 if i == axis else n for i, n in enumerate(x.shape)], lod=())
 
     def run(self, x: Array) -> tuple[Array, Array]:
         length = np.sqrt((x * x).sum(self.axis, keepdims=True) + self.epsilon)

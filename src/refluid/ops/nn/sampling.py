@@ -24,10 +24,14 @@ class Samples:
     def _neighbours(self, places: Array, size: int) -> Iterator[tuple[Array, Array, Array]]:
         """The pixel on either side along one axis, its weight, and that weight's derivative."""
         low = np.floor(places)
-        for pixel, weight, slope in (low, low + 1 - places, -1), (low + 1, places - low, 1):
+        for pixel, weight, derivative in (low, low + 1 - places, -1), (low + 1, places - low, 1):
             inside = (pixel >= 0) & (pixel < size)
-            slopes = inside.astype(places.dtype) * slope
-            yield np.where(inside, pixel, 0).astype(np.int64), np.where(inside, weight, 0), slopes
+            derivatives = inside.astype(places.dtype) * derivative
+            yield (
+                np.where(inside, pixel, 0).astype(np.int64),
+                np.where(inside, weight, 0),
+                derivatives,
+            )
 
     def _corners(self) -> Iterator[tuple[Array, ...]]:
         """Each of the four pixels, its weight, and that weight's derivatives by row and column."""
@@ -70,7 +74,7 @@ class affine_grid(Op):
             self.deferred or (len(self.output_shape) == 4 and min(self.output_shape[2:]) > 0),
             f"output_shape is {self.output_shape}, but must be [batch, channel, height, width]",
         )
-        return theta.but((theta.shape[0], -1, -1, 2))  # as Fluid declares it
+        return theta.replace((theta.shape[0], -1, -1, 2))  # as Fluid declares it
 
     def points(self, dtype: np.dtype) -> Array:
         y, x = np.meshgrid(*(np.linspace(-1, 1, n) for n in self.output_shape[2:]), indexing="ij")
@@ -94,7 +98,7 @@ class grid_sampler(Op):
         need(shapes_fit(grid.shape, wanted), f"Grid must be [{x.shape[0]}, height, width, 2]")
         same_dtype(x, grid)
         sizes = [own if n < 0 else n for n, own in zip(grid.shape[1:3], x.shape[2:])]
-        return x.but((*x.shape[:2], *sizes))
+        return x.replace((*x.shape[:2], *sizes))
 
     @staticmethod
     def halves(x: Array) -> Array:
@@ -145,16 +149,16 @@ class deformable_conv(Op):
 
     def samples(self, input: Array, offset: Array, filter: Array) -> Samples:
         """Of [image and deformable group, channel in the group, tap and output pixel]."""
-        way = conv2d(self.attrs).way(input.shape, filter.shape)
-        taps, stops = np.indices(filter.shape[2:]), np.indices(offset.shape[2:])
-        images, count = len(input) * self.deformable_groups, taps[0].size * stops[0].size
-        moves = offset.reshape(images, taps[0].size, 2, stops[0].size)
+        geometry = conv2d(self.attrs).geometry(input.shape, filter.shape)
+        taps, outputs = np.indices(filter.shape[2:]), np.indices(offset.shape[2:])
+        images, count = len(input) * self.deformable_groups, taps[0].size * outputs[0].size
+        moves = offset.reshape(images, taps[0].size, 2, outputs[0].size)
         places = [
             moves[:, :, i]
-            + (tap.reshape(-1, 1) * a.dilation + stop.ravel() * a.stride - a.before).astype(
+            + (tap.reshape(-1, 1) * a.dilation + output.ravel() * a.stride - a.before).astype(
                 input.dtype
             )
-            for i, (a, tap, stop) in enumerate(zip(way, taps, stops))
+            for i, (a, tap, output) in enumerate(zip(geometry, taps, outputs))
         ]
         grouped = input.reshape(images, input.shape[1] // self.deformable_groups, *input.shape[2:])
         return Samples(grouped, *(each.reshape(images, count) for each in places))

@@ -30,7 +30,7 @@ class Shuffle(Op):
 
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 4, f"X must have rank 4, but has rank {x.ndim}")
-        return x.but(self.shapes(*x.shape)[1])
+        return x.replace(self.shapes(*x.shape)[1])
 
     def run(self, x: Array) -> Array:
         split, joined = self.shapes(*x.shape)

@@ -51,7 +51,7 @@ class maxout(Op):
             f"{shape[axis]} channels do not divide into runs of {self.groups}",
         )
         shape[axis] //= self.groups
-        return x.but(shape)
+        return x.replace(shape)
 
     def runs(self, x: Array) -> Array:
         axis = self.axis % x.ndim
@@ -85,7 +85,7 @@ class bilinear_tensor_product(Op):
         width = weight.shape[0]
         need(not bias or shapes_fit(bias.shape, (1, width)), f"Bias must be [1, {width}]")
         same_dtype(x, y, weight, bias)
-        return x.but((x.shape[0], width))
+        return x.replace((x.shape[0], width))
 
     def run(self, x: Array, y: Array, weight: Array, bias: Array | None) -> Array:
         out = np.vecdot(x @ weight, y).T.copy()

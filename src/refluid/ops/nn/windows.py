@@ -38,8 +38,8 @@ def in_layout(x: Array, layout: str) -> Array:
     return np.ascontiguousarray(np.moveaxis(x, 1, -1) if is_channels_last(layout) else x, like=x)
 
 
-class Slide(NamedTuple):
-    """A window's way along one axis. Sizes are -1 where they are not yet known."""
+class WindowAxis(NamedTuple):
+    """A window's geometry along one axis. Sizes are -1 where they are not yet known."""
 
     size: int
     kernel: int
@@ -49,30 +49,29 @@ class Slide(NamedTuple):
     after: int
 
     @property
-    def reach(self) -> int:
+    def dilated_size(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
     @property
     def padded(self) -> int:
-        return max(self.before + self.size + self.after, self.reach)
+        return max(self.before + self.size + self.after, self.dilated_size)
 
     @property
-    def stops(self) -> int:
-        """At how many places the window fits."""
+    def output_size(self) -> int:
         if min(self.size, self.kernel) < 0:
             return -1
-        return (self.padded - self.reach) // self.stride + 1
+        return (self.padded - self.dilated_size) // self.stride + 1
 
 
-def slides(
+def window_geometry(
     sizes: Sequence[int],
     kernel: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
     paddings: Sequence[int],
     algorithm: str = "EXPLICIT",
-) -> list[Slide]:
-    """One Slide for each axis. `paddings` has one number for each axis, or two."""
+) -> list[WindowAxis]:
+    """One WindowAxis for each axis. `paddings` has one number for each axis, or two."""
     rank = len(sizes)
     for name, given in ("window", kernel), ("strides", strides), ("dilations", dilations):
         need(len(given) == rank, f"the {name} {list(given)} must have {rank} numbers")
@@ -89,52 +88,61 @@ def slides(
         need(min(paddings) >= 0, f"paddings {paddings} must not be negative")
         step = len(paddings) // rank
         before, after = list(paddings[::step]), list(paddings[step - 1 :: step])
-    return list(map(Slide, sizes, kernel, strides, dilations, before, after))
+    return list(map(WindowAxis, sizes, kernel, strides, dilations, before, after))
 
 
-def stops(way: Sequence[Slide]) -> Shape:
+def output_shape(geometry: Sequence[WindowAxis]) -> Shape:
     """The sizes of the result. A window may be larger than the image by less than a stride."""
-    for axis in way:
-        room = axis.before + axis.size + axis.after
+    for axis in geometry:
+        extent = axis.before + axis.size + axis.after
         need(
-            axis.size < 0 or axis.reach - room < axis.stride,
-            f"a window of {axis.reach} does not fit in an image of {room} with its padding; "
+            axis.size < 0 or axis.dilated_size - extent < axis.stride,
+            f"a window of {axis.dilated_size} does not fit in an image of {extent} with its padding; "
             "use a larger image, more padding or a smaller window",
         )
-    return tuple(axis.stops for axis in way)
+    return tuple(axis.output_size for axis in geometry)
 
 
-def _interior(way: Sequence[Slide]) -> tuple[object, ...]:
-    return ..., *(slice(axis.before, axis.before + axis.size) for axis in way)
+def _interior(geometry: Sequence[WindowAxis]) -> tuple[object, ...]:
+    return ..., *(slice(axis.before, axis.before + axis.size) for axis in geometry)
 
 
-def _patch_view(padded: Array, way: Sequence[Slide]) -> Array:
+def _patch_view(padded: Array, geometry: Sequence[WindowAxis]) -> Array:
     steps = padded.strides[2:]
     # NumPy's function does not hand an array on a GPU over to its own.
     return getattr(type(padded), "as_strided", as_strided)(
         padded,
-        (*padded.shape[:2], *(axis.kernel for axis in way), *(axis.stops for axis in way)),
+        (
+            *padded.shape[:2],
+            *(axis.kernel for axis in geometry),
+            *(axis.output_size for axis in geometry),
+        ),
         (
             *padded.strides[:2],
-            *(step * axis.dilation for step, axis in zip(steps, way)),
-            *(step * axis.stride for step, axis in zip(steps, way)),
+            *(step * axis.dilation for step, axis in zip(steps, geometry)),
+            *(step * axis.stride for step, axis in zip(steps, geometry)),
         ),
     )
 
 
-def patches(x: Array, way: Sequence[Slide]) -> Array:
-    """What the window sees, as a view [batch, channel, *place in the window, *stop]."""
-    if any(axis.padded > axis.size for axis in way):
-        inner, x = x, np.zeros_like(x, shape=(*x.shape[:2], *(a.padded for a in way)), order="C")
-        x[_interior(way)] = inner  # type: ignore[index]
-    return _patch_view(x, way)
+def patches(x: Array, geometry: Sequence[WindowAxis]) -> Array:
+    """What the window sees, as a view [batch, channel, *position in the window, *output position]."""
+    if any(axis.padded > axis.size for axis in geometry):
+        inner, x = (
+            x,
+            np.zeros_like(x, shape=(*x.shape[:2], *(a.padded for a in geometry)), order="C"),
+        )
+        x[_interior(geometry)] = inner  # type: ignore[index]
+    return _patch_view(x, geometry)
 
 
-def overlay(parts: Array, way: Sequence[Slide]) -> Array:
+def overlay(parts: Array, geometry: Sequence[WindowAxis]) -> Array:
     """The adjoint of `patches`: the image that is the sum of patches [batch, channel, ...]."""
-    padded = np.zeros_like(parts, shape=(*parts.shape[:2], *(a.padded for a in way)), order="C")
-    view = _patch_view(padded, way)
+    padded = np.zeros_like(
+        parts, shape=(*parts.shape[:2], *(a.padded for a in geometry)), order="C"
+    )
+    view = _patch_view(padded, geometry)
     parts = parts.reshape(view.shape)
-    for place in np.ndindex(*(axis.kernel for axis in way)):
-        view[:, :, *place] += parts[:, :, *place]
-    return padded[_interior(way)]  # type: ignore[index]
+    for position in np.ndindex(*(axis.kernel for axis in geometry)):
+        view[:, :, *position] += parts[:, :, *position]
+    return padded[_interior(geometry)]  # type: ignore[index]

@@ -1,3 +1,3 @@
 """The operators that Paddle 2 added or respelled, as far as inference models need them."""
 
-from refluid.ops.paddle2 import arithmetic, chains, images, picking, sequences, shaping
+from refluid.ops.paddle2 import arithmetic, images, picking, sequences, shaping

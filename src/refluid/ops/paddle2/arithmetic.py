@@ -19,13 +19,13 @@ class matmul_v2(matmul):
     trans_x: bool = False
     trans_y: bool = False
 
-    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return attrs | {"transpose_X": attrs.get("trans_x"), "transpose_Y": attrs.get("trans_y")}
 
     def for_ranks(self, x: Any, y: Any) -> matmul:
         flips = {"transpose_X": self.trans_x and x.ndim > 1}
         flips["transpose_Y"] = self.trans_y and y.ndim > 1
-        return matmul(flips).but(multiply=self.multiply, wanted=self.wanted)
+        return matmul(flips).replace(multiply=self.multiply, wanted=self.wanted)
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         return self.for_ranks(x, y).infer(x, y)
@@ -96,7 +96,7 @@ class Test(Function):
     inputs = {"X": numbers}
 
     def infer(self, x: Spec) -> Spec:
-        return x.but(dtype=bool)
+        return x.replace(dtype=bool)
 
 
 for _name in "isnan", "isinf", "isfinite":
@@ -115,7 +115,7 @@ class Binary(Op):
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
-        return x.but(broadcast_shape(x.shape, y.shape, -1), lod=())
+        return x.replace(broadcast_shape(x.shape, y.shape, -1), lod=())
 
     def run(self, x: Array, y: Array) -> Array:
         return self.function(x, y)
@@ -164,7 +164,7 @@ class logsumexp(Op):
         kept = [
             1 if i in axes else n for i, n in enumerate(x.shape) if self.keepdim or i not in axes
         ]
-        return x.but(kept or [1], lod=())
+        return x.replace(kept or [1], lod=())
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return _log_sum_exp(x, self.axes(x.ndim)).reshape(out_spec.shape)

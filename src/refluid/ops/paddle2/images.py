@@ -5,7 +5,7 @@ import numpy as np
 from refluid.ops import Op, need, stands_for, tensors, total
 from refluid.ops.nn.convolution import conv2d_transpose
 from refluid.ops.nn.resizing import bilinear_interp
-from refluid.ops.nn.windows import Shape, Slide, is_channels_last
+from refluid.ops.nn.windows import Shape, WindowAxis, is_channels_last
 from refluid.values import Array, Spec
 
 
@@ -21,7 +21,7 @@ class bilinear_interp_v2(bilinear_interp):
 
     def sizes(self, given: Shape) -> list[int]:
         if self.deferred or self.factor(0) <= 0:
-            return bilinear_interp.sizes(self.but(scale=0), given)
+            return bilinear_interp.sizes(self.replace(scale=0), given)
         return [-1 if n < 0 else int(np.float32(n) * self.factor(i)) for i, n in enumerate(given)]
 
     def ratio(self, axis: int, old: int, new: int) -> float:
@@ -39,12 +39,12 @@ class conv2d_transpose_v2(conv2d_transpose):
 
     output_padding: list[int] = []
 
-    def way(self, input: Shape, filter: Shape) -> list[Slide]:
-        way = super().way(input, filter)
+    def geometry(self, input: Shape, filter: Shape) -> list[WindowAxis]:
+        geometry = super().geometry(input, filter)
         if self.output_size or not self.output_padding:
-            return way
-        sizes = [total([axis.size, more]) for axis, more in zip(way, self.output_padding)]
-        return conv2d_transpose.way(self.but(output_size=sizes), input, filter)
+            return geometry
+        sizes = [total([axis.size, more]) for axis, more in zip(geometry, self.output_padding)]
+        return conv2d_transpose.geometry(self.replace(output_size=sizes), input, filter)
 
 
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -69,7 +69,7 @@ class pad3d(Op):
         need(self.mode in _MODES, f"mode must be one of {list(_MODES)}, not {self.mode!r}")
         is_given = len(self.paddings) == 6 and min(self.paddings) >= 0
         need(self.deferred or is_given, f"paddings {self.paddings} must be six sizes")
-        return x.but([total([n, *pair]) for n, pair in zip(x.shape, self.widths())])
+        return x.replace([total([n, *pair]) for n, pair in zip(x.shape, self.widths())])
 
     def run(self, x: Array) -> Array:
         value = {"constant_values": self.value} if self.mode == "constant" else {}

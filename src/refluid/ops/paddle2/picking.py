@@ -32,7 +32,7 @@ class gather_v2(Op):
     def infer(self, x: Spec, index: Spec) -> Spec:
         axis, count = axis_of(self.axis, x.ndim), [] if self.drops_axis else [size(index.shape)]
         shape = [*x.shape[:axis], *count, *x.shape[axis + 1 :]] or [1]
-        return x.but([-1] * len(shape) if self.deferred else shape, lod=())
+        return x.replace([-1] * len(shape) if self.deferred else shape, lod=())
 
     def run(self, x: Array, index: Array, out_spec: Spec) -> Array:
         return x.take(index.ravel(), self.axis).reshape(out_spec.shape)
@@ -45,7 +45,7 @@ class take_along_axis(Op):
 
     def infer(self, input: Spec, index: Spec) -> Spec:
         need(input.ndim == index.ndim, "Input and Index must have the same rank")
-        return input.but(index.shape, lod=())
+        return input.replace(index.shape, lod=())
 
     def run(self, input: Array, index: Array) -> Array:
         places: list[Array] = list(np.indices(index.shape, sparse=True))
@@ -74,7 +74,7 @@ class top_k_v2(top_k):
     def swapped(self, x: Spec) -> Spec:
         shape, axis = list(x.shape), axis_of(self.axis, x.ndim)
         shape[axis], shape[-1] = shape[-1], shape[axis]
-        return x.but(shape, lod=())
+        return x.replace(shape, lod=())
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         out, indices = super().infer(self.swapped(x))
@@ -107,7 +107,7 @@ class set_value(Op):
     values: list[float] = []
     int64_values: Longs = Longs()
 
-    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         lists = (value for name, value in attrs.items() if name.endswith("values") and value)
         values: list[Any] = next(lists, [])
         whole = all(isinstance(value, int) for value in values)

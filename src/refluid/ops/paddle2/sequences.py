@@ -72,7 +72,7 @@ class rnn(Op):
         count = 1 + (self.mode == "LSTM")
         fitting = [s for s in pre_state if s.ndim == 3 and all(map(fits, s.shape, shape))]
         need(len(fitting) == len(pre_state) == count, f"PreState must be {count} of {list(shape)}")
-        return input.but([*input.shape[:2], directions * self.hidden_size]), pre_state
+        return input.replace([*input.shape[:2], directions * self.hidden_size]), pre_state
 
     def run(
         self, input: Array, pre_state: State, weight_list: State, sequence_length: Array | None

@@ -57,7 +57,7 @@ class Broadcasting(Op):
         own = (1,) * (len(target) - x.ndim) + x.shape
         need(all(a == 1 or fits(a, b) for a, b in zip(own, target)), cause)
         kept = [-1 if a == 1 and self.deferred else a for a in own]
-        return x.but([a if b < 0 else b for a, b in zip(kept, target)], lod=())
+        return x.replace([a if b < 0 else b for a, b in zip(kept, target)], lod=())
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return np.broadcast_to(x, out_spec.shape).copy()
@@ -103,7 +103,7 @@ class tile(Op):
         times = self.repeat_times
         need(self.deferred or min(times, default=0) >= 0, f"repeat_times {times} is negative")
         pairs = zip([1] * (len(times) - x.ndim) + [*x.shape], [1] * (x.ndim - len(times)) + times)
-        return x.but(map(size, pairs), lod=())
+        return x.replace(map(size, pairs), lod=())
 
     def run(self, x: Array) -> Array:
         return np.tile(x, self.repeat_times)
@@ -120,7 +120,7 @@ class repeat_interleave(Op):
     def infer(self, x: Spec, repeats_tensor: Spec | None) -> Spec:
         shape, axis = list(x.shape), axis_of(self.dim, x.ndim)
         shape[axis] = -1 if repeats_tensor else size([shape[axis], self.Repeats])
-        return x.but(shape, lod=())
+        return x.replace(shape, lod=())
 
     def run(self, x: Array, repeats_tensor: Array | None) -> Array:
         return x.repeat(self.Repeats if repeats_tensor is None else repeats_tensor, self.dim)

@@ -64,8 +64,10 @@ class nce(Op):
         need(not sample_weight or fits(size(sample_weight.shape), rows), "give one weight per row")
         need(self.sampler in range(3), f"sampler is {self.sampler}, not 0, 1 or 2")
         need(self.num_neg_samples > 0, f"num_neg_samples is {self.num_neg_samples}, not positive")
-        samples = input.but([rows, total([size(label.shape[1:]), self.num_neg_samples])], lod=())
-        return samples.but([rows, 1]), samples, samples.but(dtype="int64")
+        samples = input.replace(
+            [rows, total([size(label.shape[1:]), self.num_neg_samples])], lod=()
+        )
+        return samples.replace([rows, 1]), samples, samples.replace(dtype="int64")
 
     def noise(self, *tables: Array | None) -> UniformSampler | AliasSampler:
         classes = self.num_total_classes
@@ -164,8 +166,13 @@ class sample_logits(Op):
         need(fits(labels.shape[0], rows), "Labels must have a row for each row of Logits")
         enough = self.use_customized_samples or classes < 0 or count <= classes
         need(count > 0 and enough, f"{count} distinct samples cannot come from {classes} classes")
-        sampled = logits.but([rows, total([labels.shape[1], count])], lod=())
-        return sampled.but(dtype="int64"), sampled, sampled, labels.but(dtype="int64", lod=())
+        sampled = logits.replace([rows, total([labels.shape[1], count])], lod=())
+        return (
+            sampled.replace(dtype="int64"),
+            sampled,
+            sampled,
+            labels.replace(dtype="int64", lod=()),
+        )
 
     def draw(self, labels: Array, classes: int) -> tuple[Array, Array]:
         """Each row's labels and then distinct samples, with how often each was to be expected."""

@@ -37,7 +37,7 @@ class seed(Op):
     seed: int = 0
 
     def infer(self) -> Spec:
-        return _STATE.but(dtype="int32")
+        return _STATE.replace(dtype="int32")
 
     def run(self) -> Array:
         return np.array([self.seed or np.random.default_rng().integers(1, 2**31)], np.int32)
@@ -75,7 +75,7 @@ class sampling_id(Op):
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 2 and x.shape[1], "X must be a matrix with at least one column")
         need(self.min < self.max, f"min ({self.min}) must be less than max ({self.max})")
-        return x.but(x.shape[:1], "int64")
+        return x.replace(x.shape[:1], "int64")
 
     def run(self, x: Array) -> Array:
         uniform = generator(self.seed).uniform(len(x), np.promote_types(x.dtype, np.float32))
@@ -109,7 +109,7 @@ class random_crop(Reseeding):
             leading >= 0 and inside and all(inside),
             f"a window of {self.shape} does not fit the last axes of X",
         )
-        return x.but([*x.shape[:leading], *self.shape], lod=()), _STATE
+        return x.replace([*x.shape[:leading], *self.shape], lod=()), _STATE
 
     def run(self, x: Array, seed: Array | None, out_spec: Spec) -> tuple[Array, Array]:
         rank, source = len(self.shape), Lehmer(self.start(seed))
@@ -126,7 +126,7 @@ class shuffle_batch(Reseeding):
     outputs = {"Out": tensors, "ShuffleIdx": ints, "SeedOut": scratch}
 
     def infer(self, x: Spec) -> tuple[Spec, Spec, Spec]:
-        return x, _STATE.but([-1]), _STATE
+        return x, _STATE.replace([-1]), _STATE
 
     def run(self, x: Array, seed: Array | None) -> tuple[Array, Array, Array]:
         count, source = size(x.shape[:-1]), Lehmer(self.start(seed), MINSTD_0)

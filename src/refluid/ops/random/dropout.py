@@ -21,6 +21,10 @@ class dropout(Op):
     dropout_implementation: str = "downgrade_in_infer"
 
     @property
+    def pointwise(self) -> bool:  # type: ignore[override]
+        return self.is_test
+
+    @property
     def factor(self) -> float:
         """What the elements that stay are multiplied by."""
         keep = 1 - self.dropout_prob
@@ -34,7 +38,7 @@ class dropout(Op):
             self.dropout_implementation in IMPLEMENTATIONS,
             f"dropout_implementation is {self.dropout_implementation!r}, not in {IMPLEMENTATIONS}",
         )
-        return x, x.but(dtype="uint8", lod=())
+        return x, x.replace(dtype="uint8", lod=())
 
     def run(self, x: Array, seed: Array | None) -> Array | tuple[Array, Array]:
         if self.is_test:
@@ -58,6 +62,7 @@ class apply_mask(Op):
     """`X * Mask * factor`: dropout with a mask that has been drawn."""
 
     inputs = {"X": floats, "Mask": ints}
+    pointwise = True
     factor: float = 1.0
 
     def infer(self, x: Spec) -> Spec:

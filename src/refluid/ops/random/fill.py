@@ -40,7 +40,7 @@ class OpenShaped(RandomFill):
 
     def infer(self, shape_tensor_list: list[Spec]) -> Spec:  # type: ignore[override]
         out = super().infer()
-        return out.but([-1] * out.ndim) if self.deferred and shape_tensor_list else out
+        return out.replace([-1] * out.ndim) if self.deferred and shape_tensor_list else out
 
 
 class uniform_random(OpenShaped):

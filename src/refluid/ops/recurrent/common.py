@@ -14,7 +14,7 @@ class Activation(NamedTuple):
     """A function, and its derivative in terms of its result."""
 
     of: Callable[[Array], Array]
-    slope: Callable[[Array], Array | int]
+    derivative: Callable[[Array], Array | int]
 
 
 ACTIVATIONS = {  # in the order of Fluid's codes for them

@@ -54,7 +54,7 @@ class GruCell(Op):
         need_shape("Weight", weight, width, 3 * width)
         need_shape("Input", input, -1, 3 * width)
         need_shape("Bias", bias, 1, 3 * width)
-        return input.but((input.shape[0], width)), input.but()
+        return input.replace((input.shape[0], width)), input.replace()
 
     def step(self, x: Array, h: Array, weight: Array) -> tuple[Array, Array, Array]:
         """(the activated gates, the state after its reset, the next state)"""
@@ -78,9 +78,9 @@ class GruCell(Op):
         )
         u, r, c = gates[:, :n], gates[:, n : 2 * n], gates[:, 2 * n :]
         taken, d_u = (1 - u, d * (h - c)) if self.origin_mode else (u, d * (c - h))
-        d_c = d * taken * candidate.slope(c)
+        d_c = d * taken * candidate.derivative(c)
         d_reset_h = d_c @ w_candidate.T
-        d_x = np.concatenate([d_u * gate.slope(u), d_reset_h * h * gate.slope(r), d_c], 1)
+        d_x = np.concatenate([d_u * gate.derivative(u), d_reset_h * h * gate.derivative(r), d_c], 1)
         return d_x, d * (1 - taken) + d_reset_h * r + d_x[:, : 2 * n] @ w_both.T
 
     def weight_gradient(self, gates: Array, h: Array, d_x: Array) -> Array:
@@ -156,7 +156,7 @@ class gru_unit(GruCell):
         return names[self.gate_activation], names[self.activation]
 
     def infer(self, input: Spec, hidden_prev: Spec, weight: Spec, bias: Spec | None) -> Any:
-        hidden, gates = self.specs(input.but(lod=()), weight, bias)
+        hidden, gates = self.specs(input.replace(lod=()), weight, bias)
         same_dtype(input, hidden_prev)
         need_shape("HiddenPrev", hidden_prev, *hidden.shape)
         return gates, hidden, hidden

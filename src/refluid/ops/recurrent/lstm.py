@@ -67,7 +67,7 @@ class LstmCell(Op):
         need_shape("Bias", bias, 1, (7 if self.use_peepholes else 4) * width)
         need_shape("H0", h0, count_of(input), fed)
         need_shape("C0", c0, count_of(input), width)
-        return input.but((rows, fed)), input.but((rows, width)), input.but()
+        return input.replace((rows, fed)), input.replace((rows, width)), input.replace()
 
     def split_bias(self, bias: Array) -> tuple[Array, Array]:
         """(the gates' biases, a row of peepholes for each of three gates)"""
@@ -118,15 +118,15 @@ class LstmCell(Op):
             g, i, f, o = np.split(gates[rows], 4, axis=1)
             d, squashed = d_h[going] + d_fed[rows], squash.of(cell[rows])
             if proj is not None:
-                d = _unless_clipped(d, fed[rows], self.proj_clip) * projected.slope(fed[rows])
+                d = _unless_clipped(d, fed[rows], self.proj_clip) * projected.derivative(fed[rows])
                 d_product[rows], d = d, d @ proj.T
-            d_o = d * squashed * gate.slope(o)
-            d = d_c[going] + d * o * squash.slope(squashed) + d_o * peep[2]
+            d_o = d * squashed * gate.derivative(o)
+            d = d_c[going] + d * o * squash.derivative(squashed) + d_o * peep[2]
             d = _unless_clipped(
                 d if d_cell is None else d + d_cell[rows], cell[rows], self.cell_clip
             )
-            d_i, d_f = d * g * gate.slope(i), d * old_c[rows] * gate.slope(f)
-            d_x[rows] = np.concatenate([d * i * candidate.slope(g), d_i, d_f, d_o], 1)
+            d_i, d_f = d * g * gate.derivative(i), d * old_c[rows] * gate.derivative(f)
+            d_x[rows] = np.concatenate([d * i * candidate.derivative(g), d_i, d_f, d_o], 1)
             d_h[going], d_c[going] = d_x[rows] @ weight.T, d * f + d_i * peep[0] + d_f * peep[1]
         return d_x, d_h, d_c, old_h.T @ d_x, self.bias_gradient(d_x, old_c, cell), d_product
 
@@ -257,7 +257,7 @@ class lstm_unit(Op):
         same_dtype(x, c_prev)
         need(c_prev.ndim == 2, "C_prev must be a matrix")
         need_shape("X", x, c_prev.shape[0], 4 * c_prev.shape[1])
-        return c_prev.but(lod=()), c_prev.but(lod=())
+        return c_prev.replace(lod=()), c_prev.replace(lod=())
 
     def gates(self, x: Array) -> Arrays:
         sigmoid = ACTIVATIONS["sigmoid"].of

@@ -63,7 +63,7 @@ class Projected(Op):
         need(len({w.shape for w in weight}) == 1, "the recurrences must be equally wide")
         if ids:
             need(x.ndim == 2 and size(ids.shape[1:]) in (1, -1), "Ids must have one id in each row")
-            x = x.but((ids.shape[0], x.shape[1]), lod=ids.lod)
+            x = x.replace((ids.shape[0], x.shape[1]), lod=ids.lod)
         width = 0
         for _, p, s, w, b in self.branches(projection, shift, weight, bias):
             same_dtype(x, p, s)
@@ -71,8 +71,8 @@ class Projected(Op):
             need(
                 not s or s.shape in (p.shape[1:], (1, p.shape[1])), "Shift must be one row of gates"
             )
-            width += self.hidden_spec(x.but((x.shape[0], p.shape[1])), w, b).shape[1]
-        return x.but((x.shape[0], width))
+            width += self.hidden_spec(x.replace((x.shape[0], p.shape[1])), w, b).shape[1]
+        return x.replace((x.shape[0], width))
 
     def run(
         self,

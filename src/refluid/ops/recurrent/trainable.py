@@ -33,7 +33,7 @@ class Trainable(Projected):
         self, x: Spec, projection: list[Spec], shift: Any, weight: list[Spec], bias: Any
     ) -> tuple[Spec, ...]:
         out = super().infer(x, None, projection, shift, weight, bias)
-        return out, out.but((out.shape[0], len(weight) * weight[0].shape[1])), out
+        return out, out.replace((out.shape[0], len(weight) * weight[0].shape[1])), out
 
     def run(  # type: ignore[override]
         self, x: Array, projection: Any, shift: Any, weight: Any, bias: Any, out_spec: Spec

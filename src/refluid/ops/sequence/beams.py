@@ -40,7 +40,7 @@ class beam_search(Op):
     def infer(self, pre_scores: Spec) -> tuple[Spec, Spec, Spec]:
         need(self.beam_size > 0, f"beam_size is {self.beam_size}, but must be positive")
         selected = Spec((-1, 1), pre_scores.dtype, (UNKNOWN, UNKNOWN))
-        return selected, selected.but(dtype="int64"), selected.but([-1], "int32", ())
+        return selected, selected.replace(dtype="int64"), selected.replace([-1], "int32", ())
 
     def sources_of(self, scores: Spec) -> Level:
         """The level that groups the rows by source."""
@@ -106,8 +106,8 @@ class beam_search_decode(Op):
     end_id: int
 
     def infer(self, scores: Spec) -> tuple[Spec, Spec]:
-        out = scores.but([-1], lod=(UNKNOWN, UNKNOWN))
-        return out.but(dtype="int64"), out
+        out = scores.replace([-1], lod=(UNKNOWN, UNKNOWN))
+        return out.replace(dtype="int64"), out
 
     def run(self, ids: TensorArray, scores: TensorArray) -> tuple[Tensor, Tensor]:
         steps = _checked_steps(ids, scores)
@@ -165,7 +165,7 @@ class gather_tree(Op):
     def infer(self, ids: Spec, parents: Spec) -> Spec:
         need(ids.ndim == 3, "Ids must be [steps, sources, beams]")
         need(shapes_fit(ids.shape, parents.shape), "Ids and Parents must have the same shape")
-        return ids.but(lod=())
+        return ids.replace(lod=())
 
     def run(self, ids: Array, parents: Array) -> Array:
         need_within("a parent", parents[1:], ids.shape[2] - 1)

@@ -52,13 +52,13 @@ class warpctc(Op):
         classes = size(logits.shape[rank - 1 :])
         valid = self.blank >= 0 and (classes < 0 or self.blank < classes)
         need(valid, f"blank is {self.blank}, but there are {classes} classes")
-        return logits.but([-1, 1], lod=()), logits
+        return logits.replace([-1, 1], lod=()), logits
 
     def steps(self, logits: Spec, length: Array | None) -> tuple[Level, Any]:
         """The sequences, and the index that takes their rows out of Logits."""
         if length is None:
             return sequences(logits, "Logits"), slice(None)
-        level = Tokens.of(logits.but(logits.shape[1::-1]), "Logits", length).level
+        level = Tokens.of(logits.replace(logits.shape[1::-1]), "Logits", length).level
         return level, (level.positions, level.owners)
 
     def run(
@@ -83,9 +83,9 @@ class warpctc(Op):
         loss = (0 - likelihood[:, None]).astype(logits.dtype)
         if gradient is None:
             return loss, None
-        slopes = np.zeros_like(logits)
-        slopes[index] = gradient.reshape(rows.shape)
-        return loss, slopes
+        d_logits = np.zeros_like(logits)
+        d_logits[index] = gradient.reshape(rows.shape)
+        return loss, d_logits
 
     def spell(
         self, scores: Array, level: Level, letters: Array, words: Level
@@ -167,8 +167,8 @@ class ctc_align(Op):
     def infer(self, input: Spec, input_length: Spec | None) -> Any:
         _need_batch_of_ids("Input", input, input_length)
         if input_length:
-            return input.but(lod=()), input.but([input.shape[0], 1], lod=())
-        return input.but([-1, 1], lod=(*input.lod[:-1], UNKNOWN))
+            return input.replace(lod=()), input.replace([input.shape[0], 1], lod=())
+        return input.replace([-1, 1], lod=(*input.lod[:-1], UNKNOWN))
 
     def output_count(self, slot: str, inputs: Any) -> int:
         return 1 if slot == "Output" else len(inputs.get("InputLength", ()))

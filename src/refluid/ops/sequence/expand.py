@@ -21,16 +21,16 @@ class sequence_expand(Op):
         need(len(x.lod) <= 1, "X must have at most one LoD level")
         need(self.ref_level >= -1, f"ref_level is {self.ref_level}, but must be -1 or a level")
         if not (x.known and y.known and y.lod):
-            return x.but([-1, *x.shape[1:]], lod=(UNKNOWN,) * len(x.lod))
+            return x.replace([-1, *x.shape[1:]], lod=(UNKNOWN,) * len(x.lod))
         counts = self.counts(y)
         if not counts.count:
             return x
         given, unit = (x.lod[0].count, "sequences") if x.lod else (x.shape[0], "rows")
         need(given == counts.count, f"X has {given} {unit} but Y has {counts.count} sequences")
         if not x.lod:
-            return x.but([counts.total, *x.shape[1:]])
+            return x.replace([counts.total, *x.shape[1:]])
         level = Level.from_lengths(x.lod[0].lengths.repeat(counts.lengths))
-        return x.but([level.total, *x.shape[1:]], lod=(level,))
+        return x.replace([level.total, *x.shape[1:]], lod=(level,))
 
     def counts(self, y: Spec) -> Level:
         """The level whose lengths say how often to repeat."""
@@ -63,4 +63,4 @@ class sequence_expand_grad(backward_of(sequence_expand)):  # type: ignore[misc]
         rows = sequence_expand.infer(self, x, y).shape[0]
         need(fits(d_out.shape[0], rows), f"Out@GRAD must have {rows} rows, as X has when expanded")
         need(all(map(fits, d_out.shape[1:], x.shape[1:])), "Out@GRAD must be as wide as X")
-        return x.but(dtype=d_out.dtype)
+        return x.replace(dtype=d_out.dtype)

@@ -73,9 +73,9 @@ class Patches(NamedTuple):
     def _canvas(self, like: Array, shape: Sequence[int]) -> tuple[Array, Any]:
         """Zeros that hold the images and every window, and where in them the images lie."""
         axes = zip(shape[2:], self.places.shape[1:], self.kernel, self.strides, self.margins)
-        room = [max(margin + n, count * stride + k) for n, count, k, stride, margin in axes]
+        extent = [max(margin + n, count * stride + k) for n, count, k, stride, margin in axes]
         inside = [slice(margin, margin + n) for margin, n in zip(self.margins, shape[2:])]
-        return np.zeros_like(like, shape=(*shape[:2], *room)), (..., *inside)
+        return np.zeros_like(like, shape=(*shape[:2], *extent)), (..., *inside)
 
     def _taps(self) -> Iterator[Any]:
         (down, across), (rows, columns) = self.strides, self.places.shape[1:]
@@ -105,7 +105,7 @@ class im2sequence(Op):
             f"the filter size and the strides must be two positive numbers each, not {pairs}",
         )
         need(len(self.paddings) == 4 and min(self.paddings) >= 0, "paddings must be four sizes")
-        return x.but([-1, size([x.shape[1], *self.kernels])], lod=(UNKNOWN,))
+        return x.replace([-1, size([x.shape[1], *self.kernels])], lod=(UNKNOWN,))
 
     def patches(self, shape: Sequence[int], y: Array | None) -> Patches:
         sizes = np.tile(shape[2:], (shape[0], 1))
@@ -156,7 +156,7 @@ class match_matrix_tensor(Op):
         need(x.ndim == y.ndim == 2, "X and Y must have a rank of 2")
         shape = [x.shape[1], self.dim_t, y.shape[1]]
         need(shapes_fit(w.shape, shape), f"W must have the shape {shape}")
-        return x.but([-1, 1], lod=(UNKNOWN,)), x.but([-1, 1], lod=())
+        return x.replace([-1, 1], lod=(UNKNOWN,)), x.replace([-1, 1], lod=())
 
     def run(self, x: Array, x_spec: Spec, y: Array, y_spec: Spec, w: Array) -> tuple[Tensor, Array]:
         sizes, projected = _sizes(x_spec, y_spec, "XY"), np.tensordot(x, w, 1)
@@ -195,7 +195,7 @@ class var_conv_2d(Op):
         need(min(self.attrs.values()) > 0, "the channels, filter size and stride must be positive")
         shape = [self.OutputChannel, self.InputChannel * self.KernelH * self.KernelW]
         need(shapes_fit(w.shape, shape), f"W must have the shape {shape}")
-        return x.but([-1, 1], lod=(UNKNOWN,))
+        return x.replace([-1, 1], lod=(UNKNOWN,))
 
     def layout(self, row: Spec, column: Spec) -> tuple[Array, Patches, Array]:
         """X's cells among padded images, the windows on those, and Out's cells."""
@@ -234,7 +234,7 @@ class sequence_topk_avg_pooling(Op):
         need(self.topks and min(self.topks) > 0, f"topks must be positive, not {self.topks}")
         need(self.channel_num > 0, f"channel_num is {self.channel_num}, but must be positive")
         need(fits(size(x.shape[1:]), 1), "X must have one number in each row")
-        out = x.but([row.shape[0], self.channel_num * len(self.topks)], lod=(innermost(row),))
+        out = x.replace([row.shape[0], self.channel_num * len(self.topks)], lod=(innermost(row),))
         return out, Spec((row.shape[0], self.channel_num, max(self.topks)), np.dtype("int64"))
 
     def shares(self, dtype: np.dtype) -> Array:

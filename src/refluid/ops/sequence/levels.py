@@ -39,9 +39,9 @@ class lod_reset(Op):
         if y and y.lod:
             rows = y.lod[-1].total
             need(fits(rows, x.shape[0]), f"Y's LoD covers {rows} rows, but X has {x.shape[0]}")
-            return x.but(lod=y.lod)
+            return x.replace(lod=y.lod)
         need(y or self.target_lod, "there is no LoD to give: Y and target_lod are both missing")
-        return x.but(lod=(*self.kept(x), UNKNOWN))
+        return x.replace(lod=(*self.kept(x), UNKNOWN))
 
     def kept(self, x: Spec) -> LoD:
         return x.lod if self.append else ()
@@ -69,14 +69,14 @@ class sequence_reshape(Op):
         need(x.ndim == 2, f"X must have a rank of 2, not {x.ndim}")
         need(self.new_dim > 0, f"new_dim is {self.new_dim}, but must be positive")
         if not innermost(x).known:
-            return x.but([-1, self.new_dim])
+            return x.replace([-1, self.new_dim])
         offsets, rest = np.divmod(x.lod[-1].offsets * x.shape[1], self.new_dim)
         need(
             not rest.any(),
             f"each sequence's length times {x.shape[1]} must be a multiple of {self.new_dim}",
         )
         level = Level(offsets)
-        return x.but([level.total, self.new_dim], lod=(*x.lod[:-1], level))
+        return x.replace([level.total, self.new_dim], lod=(*x.lod[:-1], level))
 
     def run(self, x: Array, x_spec: Spec) -> Array:
         sequences(x_spec)
@@ -105,8 +105,8 @@ class sequence_pad(Op):
         if level.known:
             length = level.longest if length == -1 else length
             need(length >= level.longest, f"a sequence of {level.longest} does not fit in {length}")
-        out = x.but([level.count, length, *x.shape[1:]], lod=())
-        return out, out.but([level.count], "int64")
+        out = x.replace([level.count, length, *x.shape[1:]], lod=())
+        return out, out.replace([level.count], "int64")
 
     def run(self, x: Array, x_spec: Spec, pad_value: Array) -> tuple[Array, Array]:
         level = sequences(x_spec)
@@ -128,7 +128,7 @@ class sequence_unpad(Op):
         need(x.ndim >= 2, "X must have a rank of 2 or more: sequences, then steps")
         given = size(length.shape)
         need(fits(given, x.shape[0]), f"there are {given} lengths for {x.shape[0]} sequences")
-        return x.but([-1, *(x.shape[2:] or [1])], lod=(UNKNOWN,))
+        return x.replace([-1, *(x.shape[2:] or [1])], lod=(UNKNOWN,))
 
     def run(self, x: Array, length: Array) -> Tensor:
         need_within("a length", length, x.shape[1])

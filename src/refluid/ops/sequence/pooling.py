@@ -46,8 +46,8 @@ class sequence_pool(Op):
     def infer(self, x: Spec) -> Any:
         if self.pooltype not in POOL_TYPES:
             need(False, f"pooltype is {self.pooltype!r}, not one of {', '.join(POOL_TYPES)}")
-        out = x.but([innermost(x).count, *x.shape[1:]], lod=x.lod[:-1])
-        return (out, out.but(dtype="int32", lod=())) if self.pooltype == "MAX" else out
+        out = x.replace([innermost(x).count, *x.shape[1:]], lod=x.lod[:-1])
+        return (out, out.replace(dtype="int32", lod=())) if self.pooltype == "MAX" else out
 
     def run(self, x: Array, x_spec: Spec) -> Any:
         level = sequences(x_spec)
@@ -130,7 +130,7 @@ class fused_embedding_seq_pool(Op):
         need(self.combiner == "sum", f"combiner is {self.combiner!r}, but only 'sum' exists")
         need(w.ndim == 2, f"W must have a rank of 2, not {w.ndim}")
         width = size([*ids.shape[1:], w.shape[1]])
-        return w.but([innermost(ids).count, width], lod=ids.lod[:-1])
+        return w.replace([innermost(ids).count, width], lod=ids.lod[:-1])
 
     def looked_up(self, ids: Array) -> Array:
         return np.where(ids == self.padding_idx, -1, ids).ravel()

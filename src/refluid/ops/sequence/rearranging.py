@@ -42,7 +42,7 @@ class sequence_expand_as(Op):
     def infer(self, x: Spec, y: Spec) -> Spec:
         level, rows = innermost(y), x.shape[0]
         need(fits(rows, level.count), f"X has {rows} rows but Y has {level.count} sequences")
-        return x.but([level.total, *x.shape[1:]], lod=y.lod)
+        return x.replace([level.total, *x.shape[1:]], lod=y.lod)
 
     def run(self, x: Array, y_spec: Spec) -> Array:
         return spread(x, sequences(y_spec, "Y"))
@@ -79,11 +79,11 @@ class sequence_concat(Op):
         need(all(shapes_fit(p.shape[1:], first.shape[1:]) for p in x), "the rows must be alike")
         shape = [total(part.shape[0] for part in x), *first.shape[1:]]
         if not all(innermost(part).known for part in x):
-            return first.but(shape, lod=(UNKNOWN,) * max(len(part.lod) for part in x))
+            return first.replace(shape, lod=(UNKNOWN,) * max(len(part.lod) for part in x))
         need(len({len(part.lod) for part in x}) == 1, "the inputs must have as many LoD levels")
         counts = [part.lod[0].count for part in x]
         need(len(set(counts)) == 1, f"the inputs must have as many sequences, but have {counts}")
-        return first.but(shape, lod=_interleaved(x)[0])
+        return first.replace(shape, lod=_interleaved(x)[0])
 
     def run(self, x: list[Array], x_spec: list[Spec]) -> Array:
         for part in x_spec:
@@ -119,7 +119,7 @@ class sequence_slice(Op):
             fits(size(offset.shape), count) and fits(size(length.shape), count),
             f"Offset and Length must have one number for each of the {count} sequences",
         )
-        return x.but([-1, *x.shape[1:]], lod=(*x.lod[:-1], UNKNOWN))
+        return x.replace([-1, *x.shape[1:]], lod=(*x.lod[:-1], UNKNOWN))
 
     def rows(self, x: Spec, offset: Array, length: Array) -> tuple[Level, Indices]:
         level, offset, length = sequences(x), offset.ravel(), length.ravel()
@@ -186,7 +186,7 @@ class sequence_erase(Op):
 
     def infer(self, x: Spec) -> Spec:
         need_one_id_to_a_row(x)
-        return x.but([-1, 1], lod=(*x.lod[:-1], UNKNOWN))
+        return x.replace([-1, 1], lod=(*x.lod[:-1], UNKNOWN))
 
     def run(self, x: Array, x_spec: Spec) -> Tensor:
         ids = x.ravel()[: sequences(x_spec).total]  # `ctc_align` may leave a row in no sequence
@@ -204,7 +204,7 @@ class sequence_enumerate(Op):
     def infer(self, x: Spec) -> Spec:
         need_one_id_to_a_row(x)
         need(self.win_size > 0, f"win_size is {self.win_size}, but must be positive")
-        return x.but([x.shape[0], self.win_size])
+        return x.replace([x.shape[0], self.win_size])
 
     def run(self, x: Array, x_spec: Spec) -> Array:
         index = neighbours(sequences(x_spec), range(self.win_size))

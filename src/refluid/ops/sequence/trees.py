@@ -31,29 +31,29 @@ class tree_conv(Op):
             filter.ndim == 4 and fits(filter.shape[0], features) and fits(filter.shape[1], 3),
             f"Filter must be [{features}, 3, output_size, num_filters]",
         )
-        return nodes_vector.but([trees, nodes, *filter.shape[2:]], lod=())
+        return nodes_vector.replace([trees, nodes, *filter.shape[2:]], lod=())
 
     def links(self, edge_set: Array, like: Array) -> tuple[Indices, Indices, Array]:
         """Pairs of a node and one in its window, numbered across the batch, and their mixes."""
-        (trees, room), edge_set = like.shape[:2], on_host(edge_set)
+        (trees, capacity), edge_set = like.shape[:2], on_host(edge_set)
         listed = np.logical_and.accumulate((edge_set != 0).all(2), 1)
-        need_within("a node's number", edge_set[listed], room)
-        parents, children = (edge_set + (np.arange(trees) * room - 1)[:, None, None])[listed].T
+        need_within("a node's number", edge_set[listed], capacity)
+        parents, children = (edge_set + (np.arange(trees) * capacity - 1)[:, None, None])[listed].T
         need(len(np.unique(children)) == len(children), "in EdgeSet, a node has two parents")
 
         families = Level.from_lengths(np.bincount(parents))
         siblings = families.lengths[families.owners]
-        parent, side = np.full(trees * room, -1), np.zeros(trees * room)
+        parent, side = np.full(trees * capacity, -1), np.zeros(trees * capacity)
         parent[children] = parents
         side[children[np.argsort(parents, kind="stable")]] = np.where(
             siblings > 1, families.positions / np.maximum(siblings - 1, 1), 0.5
         )
 
-        present = (np.arange(room) <= listed.sum(1)[:, None]).ravel()
+        present = (np.arange(capacity) <= listed.sum(1)[:, None]).ravel()
         present[parents] = present[children] = True
         roots = members = np.flatnonzero(present)
         found = []
-        for depth in range(min(self.max_depth, max(room, 1))):
+        for depth in range(min(self.max_depth, max(capacity, 1))):
             below = depth / self.max_depth
             left = below * side[members]
             mix = np.stack([left, below * (1 - left), np.full_like(left, 1 - below)], 1)

@@ -9,7 +9,6 @@ from refluid.ops import (
     Value,
     fits,
     floats,
-    lookup,
     need,
     optional,
     same_dtype,
@@ -41,21 +40,24 @@ class sequence_conv(Op):
         rows = self.contextLength * x.shape[1]
         need(fits(filter.shape[0], rows), f"Filter has {filter.shape[0]} rows, but needs {rows}")
         if self.paddingTrainable:
-            shape = [max(-self.reach[0], 0) + max(self.reach[-1], 0), x.shape[1]]
+            shape = [
+                max(-self.context_offsets[0], 0) + max(self.context_offsets[-1], 0),
+                x.shape[1],
+            ]
             fitting = padding_data and shapes_fit(padding_data.shape, shape)
             need(fitting, f"PaddingData must have the shape {shape}")
-        return x.but([x.shape[0], filter.shape[1]])
+        return x.replace([x.shape[0], filter.shape[1]])
 
     @property
-    def reach(self) -> range:
+    def context_offsets(self) -> range:
         return range(self.contextStart, self.contextStart + self.contextLength)
 
     def windows(self, x: Array, level: Level, padding: Array | None) -> tuple[Array, Indices]:
         """A table of rows, and each step's window as indices into it."""
-        index = neighbours(level, self.reach)
+        index = neighbours(level, self.context_offsets)
         if padding is None or not self.paddingTrainable:
             return x, index
-        places = level.positions[:, None] + self.reach
+        places = level.positions[:, None] + self.context_offsets
         beyond = np.where(places < 0, places, places - spread(level.lengths, level)[:, None])
         padded = len(x) + max(-self.contextStart, 0) + beyond
         return np.concatenate([x, padding]), np.where(index < 0, padded, index)
@@ -76,11 +78,10 @@ class sequence_conv(Op):
 
 
 class sequence_conv_layer(sequence_conv):
-    """What a pass makes of `sequence_conv`, a bias and an activation, once gradients are built."""
+    """What a pass makes of `sequence_conv` and a bias, once gradients are built."""
 
     inputs = {"X": floats, "Filter": floats, "Bias": floats}
     differentiable = False
-    activation: str = ""
 
     def infer(self, x: Spec, filter: Spec, bias: Spec) -> Spec:  # type: ignore[override]
         same_dtype(filter, bias)
@@ -88,8 +89,7 @@ class sequence_conv_layer(sequence_conv):
         return super().infer(x, filter, None)
 
     def run(self, x: Array, x_spec: Spec, filter: Array, bias: Array) -> Array:  # type: ignore[override]
-        out = super().run(x, x_spec, filter, None) + bias
-        return lookup(self.activation)().run(out) if self.activation else out
+        return super().run(x, x_spec, filter, None) + bias
 
 
 def _as_sequences(x: Spec) -> Level:

@@ -49,7 +49,7 @@ class linear_chain_crf(Op):
     def infer(self, emission: Spec, transition: Spec, label: Spec, length: Spec | None) -> Any:
         _check(emission, transition, label, length)
         count = emission.shape[0] if length else count_of(label if label.lod else emission)
-        return emission, emission, transition, emission.but((count, 1), lod=())
+        return emission, emission, transition, emission.replace((count, 1), lod=())
 
     def propagate(
         self, evidence: Array, opening: Array, moves: Array, level: Level, reverse: bool
@@ -137,7 +137,7 @@ class crf_decoding(Op):
         self, emission: Spec, transition: Spec, label: Spec | None, length: Spec | None
     ) -> Spec:
         _check(emission, transition, label, length)
-        return emission.but(emission.shape[:2] if length else (emission.shape[0], 1), np.int64)
+        return emission.replace(emission.shape[:2] if length else (emission.shape[0], 1), np.int64)
 
     def run(
         self,

@@ -20,11 +20,11 @@ class Tokens(NamedTuple):
         """By the lengths if there are any, and else by the LoD of the input in this slot."""
         if length is None:
             return cls(sequences(spec, slot))
-        length, (count, room) = length.reshape(-1), spec.shape[:2]
+        length, (count, capacity) = length.reshape(-1), spec.shape[:2]
         if len(length) != count:
             raise EnforceNotMet(f"there are {len(length)} lengths for {count} sequences")
-        need_within("a length", length, room)
-        return cls(Level.from_lengths(length), np.arange(room) < length[:, None])
+        need_within("a length", length, capacity)
+        return cls(Level.from_lengths(length), np.arange(capacity) < length[:, None])
 
     def rows(self, batch: Array) -> Array:
         """One row for each token."""

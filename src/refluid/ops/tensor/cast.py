@@ -8,12 +8,12 @@ from refluid.values import Array, Spec
 
 class cast(Op):
     inputs = {"X": tensors}
-    views = True
+    views = pointwise = True
     in_dtype: np.dtype
     out_dtype: np.dtype
 
     def infer(self, x: Spec) -> Spec:
-        return x.but(dtype=self.out_dtype)
+        return x.replace(dtype=self.out_dtype)
 
     def run(self, x: Array) -> Array:
         return x.astype(self.out_dtype, copy=False)

@@ -31,7 +31,7 @@ class diag(Op):
 
     def infer(self, diagonal: Spec) -> Spec:
         need(diagonal.ndim == 1, "Diagonal must be a vector")
-        return diagonal.but(diagonal.shape * 2, lod=())
+        return diagonal.replace(diagonal.shape * 2, lod=())
 
     def run(self, diagonal: Array) -> Array:
         return np.diag(diagonal)
@@ -55,7 +55,7 @@ class diag_embed(Op):
         need(len(axes) == 2, f"dim1 ({self.dim1}) and dim2 ({self.dim2}) must be different axes")
         for axis in sorted(axes):
             shape.insert(axis, -1 if length < 0 else length + abs(self.offset))
-        return input.but(shape, lod=())
+        return input.replace(shape, lod=())
 
     def run(self, input: Array, out_spec: Spec) -> Array:
         out, steps = np.zeros_like(input, shape=out_spec.shape), np.arange(input.shape[-1])

@@ -22,7 +22,7 @@ class expand(Op):
     linear = "jointly"
     expand_times: list[int] = []
 
-    def respell(self, attrs: dict[str, Any]) -> dict[str, Any]:
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         return attrs | {"expand_times": attrs.get("expand_times") or attrs.get("expandTimes")}
 
     def infer(self, x: Spec) -> Spec:
@@ -34,7 +34,7 @@ class expand(Op):
         shape = [
             -1 if min(size, count) < 0 else size * count for size, count in zip(x.shape, times)
         ]
-        return x.but(shape, lod=x.lod if times[0] == 1 else ())
+        return x.replace(shape, lod=x.lod if times[0] == 1 else ())
 
     def tiles(self, shape: tuple[int, ...]) -> list[int]:
         """Out's shape with each axis split into (count, size)."""
@@ -67,4 +67,4 @@ class expand_grad(backward_of(expand)):  # type: ignore[misc]
     def infer(self, x: Spec, d_out: Spec) -> Spec:
         shape = expand.infer(self, x).shape
         need(shapes_fit(d_out.shape, shape), f"Out@GRAD must be {list(shape)}, X expanded")
-        return d_out.but(x.shape, lod=())
+        return d_out.replace(x.shape, lod=())

@@ -19,7 +19,7 @@ class cvm(Op):
 
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 2 and x.shape[1] not in (0, 1), "X must be a matrix of two columns or more")
-        return x if self.use_cvm else x.but([x.shape[0], max(x.shape[1] - 2, -1)])
+        return x if self.use_cvm else x.replace([x.shape[0], max(x.shape[1] - 2, -1)])
 
     def run(self, x: Array) -> Array:
         if not self.use_cvm:
@@ -49,7 +49,7 @@ class filter_by_instag(Op):
     def infer(self, ins: Spec) -> tuple[Spec, ...]:
         need(ins.ndim == 2, "Ins must be a matrix")
         columns = (ins.shape[1], ins.dtype), (1, "float32"), (3, "int64")
-        return tuple(ins.but([-1, width], dtype, (UNKNOWN,)) for width, dtype in columns)
+        return tuple(ins.replace([-1, width], dtype, (UNKNOWN,)) for width, dtype in columns)
 
     def run(self, ins_tensor: Tensor, ins_tag_tensor: Tensor, filter_tag: Array) -> tuple:
         ins, tags = ins_tensor.data, sequences(ins_tag_tensor.spec, "Ins_tag")

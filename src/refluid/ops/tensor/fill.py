@@ -65,7 +65,7 @@ class fill_constant_batch_size_like(BatchSizeLike, fill_constant):
 
     def infer(self, input: Spec) -> Spec:  # type: ignore[override]
         if input.lod and self.input_dim_idx == 0:
-            input = input.but([input.lod[-1].count, *input.shape[1:]])
+            input = input.replace([input.lod[-1].count, *input.shape[1:]])
         return super().infer(input)
 
     def run(self, out_spec: Spec) -> Array:  # type: ignore[override]
@@ -76,11 +76,12 @@ class fill_any_like(Op):
     """X's shape and LoD, and its dtype unless another is given."""
 
     inputs = {"X": constant(tensors)}
+    pointwise = True
     value: float = 0.0
     dtype: np.dtype | None = None
 
     def infer(self, x: Spec) -> Spec:
-        out = x.but(dtype=self.dtype)
+        out = x.replace(dtype=self.dtype)
         if out.dtype.kind in "iu":
             limits = np.iinfo(out.dtype)
             need(limits.min <= self.value <= limits.max, f"{out.dtype} cannot hold {self.value}")
@@ -92,6 +93,7 @@ class fill_any_like(Op):
 
 class fill_zeros_like(Op):
     inputs = {"X": constant(tensors)}
+    pointwise = True
 
     def infer(self, x: Spec) -> Spec:
         return x
@@ -104,7 +106,7 @@ class fill_zeros_like2(fill_zeros_like):
     dtype: np.dtype = np.dtype("float32")
 
     def infer(self, x: Spec) -> Spec:
-        return x.but(dtype=self.dtype)
+        return x.replace(dtype=self.dtype)
 
 
 class Listed(Source):

@@ -73,7 +73,7 @@ class gather(index_select):
     overwrite: bool = True
 
     def infer(self, x: Spec, index: Spec) -> Spec:
-        return super().infer(x, index).but(lod=())
+        return super().infer(x, index).replace(lod=())
 
 
 def _addressed_shape(x: Spec, index: Spec) -> tuple[int, ...]:
@@ -140,7 +140,7 @@ class index_sample(Indexed):
     def infer(self, x: Spec, index: Spec) -> Spec:
         need(x.ndim == index.ndim == 2, "X and Index must be matrices")
         need(fits(x.shape[0], index.shape[0]), "Index must have a row for each row of X")
-        return x.but(index.shape)
+        return x.replace(index.shape)
 
     def run(self, x: Array, index: Array) -> Array:
         return np.take_along_axis(x, in_range(index, x.shape[1]), 1)
@@ -166,7 +166,7 @@ class scatter(Op):
         same_dtype(x, updates)
         shape = [_index_count(ids, "Ids"), *x.shape[1:]]
         need(shapes_fit(updates.shape, shape), f"Updates must have the shape {shape}")
-        return x.but(lod=())
+        return x.replace(lod=())
 
     def run(self, x: Array, ids: Array, updates: Array) -> Array:
         out, rows = x.copy(), in_range(ids.ravel(), len(x), "Ids")
@@ -198,7 +198,7 @@ class multiplex(Op):
         same_dtype(*x)
         shape = common_shape([each.shape for each in x])
         need(fits(_index_count(ids, "Ids"), shape[0]), f"Ids must have {shape[0]} rows")
-        return x[0].but(shape, lod=())
+        return x[0].replace(shape, lod=())
 
     def run(self, ids: Array, x: list[Array]) -> Array:
         return np.stack(x)[in_range(ids.ravel(), len(x), "Ids"), np.arange(len(ids))]

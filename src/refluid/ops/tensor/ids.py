@@ -23,7 +23,7 @@ class one_hot_v2(Op):
 
     def infer(self, x: Spec) -> Spec:
         need(self.deferred or self.depth > 0, f"depth is {self.depth}, but must be positive")
-        return x.but([*x.shape, -1 if self.deferred else self.depth], self.dtype)
+        return x.replace([*x.shape, -1 if self.deferred else self.depth], self.dtype)
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         ids = x.ravel() if self.allow_out_of_range else in_range(x.ravel(), self.depth, "X")
@@ -39,7 +39,7 @@ class one_hot(one_hot_v2):
     def infer(self, x: Spec) -> Spec:
         need(x.ndim >= 2, "X must end in an axis of size 1; fluid.one_hot takes any shape")
         _need_column(x)
-        return super().infer(x.but(x.shape[:-1]))
+        return super().infer(x.replace(x.shape[:-1]))
 
 
 class hash_(Op):
@@ -52,7 +52,7 @@ class hash_(Op):
     def infer(self, x: Spec) -> Spec:
         need(x.ndim == 2 and x.dtype.itemsize >= 4, "X must be a matrix of int32 or int64")
         need(min(self.attrs.values()) > 0, f"both of {self.attrs} must be positive")
-        return x.but([x.shape[0], self.num_hash, 1])
+        return x.replace([x.shape[0], self.num_hash, 1])
 
     def run(self, x: Array) -> Array:
         hashes = xxh64(np.ascontiguousarray(x, like=x).view(np.uint32), np.arange(self.num_hash))

@@ -56,13 +56,13 @@ class concat(Op):
     def infer(self, x: list[Spec]) -> Spec:
         same_dtype(*x)
         if self.deferred:
-            return x[0].but([-1] * x[0].ndim)
+            return x[0].replace([-1] * x[0].ndim)
         x = [each for each in x if each.shape != (0,)] or x
         axis = axis_of(self.axis, x[0].ndim)
         others = [each.shape[:axis] + each.shape[axis + 1 :] for each in x]
         shape = common_shape(others, f" but for axis {axis}")
         shape.insert(axis, total(each.shape[axis] for each in x))
-        return x[0].but(shape, lod=x[0].lod if axis else _joined_lod([each.lod for each in x]))
+        return x[0].replace(shape, lod=x[0].lod if axis else _joined_lod([each.lod for each in x]))
 
     def run(self, x: list[Array]) -> Array:
         return np.concatenate([each for each in x if each.shape != (0,)] or x, self.axis)
@@ -107,10 +107,10 @@ class split(Op):
 
     def infer(self, x: Spec) -> list[Spec]:
         if "axis" in self.deferred:
-            return [x.but([-1] * x.ndim)] * self.output_count("Out", {})
+            return [x.replace([-1] * x.ndim)] * self.output_count("Out", {})
         axis = axis_of(self.axis, x.ndim)
         return [
-            x.but([*x.shape[:axis], n, *x.shape[axis + 1 :]], lod=x.lod if axis else ())
+            x.replace([*x.shape[:axis], n, *x.shape[axis + 1 :]], lod=x.lod if axis else ())
             for n in self.sizes(x.shape[axis])
         ]
 
@@ -135,7 +135,7 @@ class stack(Op):
         same_dtype(*x)
         shape = common_shape([each.shape for each in x])
         shape.insert(axis := axis_of(self.axis, len(shape) + 1), len(x))
-        return x[0].but(shape, lod=x[0].lod if axis else ())
+        return x[0].replace(shape, lod=x[0].lod if axis else ())
 
     def run(self, x: list[Array]) -> Array:
         return np.stack(x, self.axis)
@@ -157,7 +157,7 @@ class unstack(Op):
         shape = list(x.shape)
         count = shape.pop(axis_of(self.axis, x.ndim))
         need(fits(count, self.num), f"num is {self.num}, but that axis has the size {count}")
-        return [x.but(shape or [1], lod=())] * max(count, self.num, 1)
+        return [x.replace(shape or [1], lod=())] * max(count, self.num, 1)
 
     def run(self, x: Array) -> list[Array]:
         return layers_of(x, self.axis)
@@ -194,9 +194,9 @@ class Partial(Op):
         need(all(each.ndim == 2 for each in x), "the inputs must be matrices")
         rows, width = common_shape([each.shape for each in x])
         if width < 0:
-            return x[0].but([rows, -1])
+            return x[0].replace([rows, -1])
         columns = self.columns(width)
-        return x[0].but([rows, (columns.stop - columns.start) * self.copies(len(x))])
+        return x[0].replace([rows, (columns.stop - columns.start) * self.copies(len(x))])
 
     def copies(self, count: int) -> int:
         return 1

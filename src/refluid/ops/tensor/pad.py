@@ -34,7 +34,7 @@ class pad(Op):
             f"paddings {self.paddings} must be {2 * x.ndim} sizes, two for each axis",
         )
         lod = () if any(self.paddings[:2]) else x.lod
-        return x.but(_padded_shape(x.shape, self.paddings), lod=lod)
+        return x.replace(_padded_shape(x.shape, self.paddings), lod=lod)
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return bordered(x, self.paddings[::2], out_spec.shape, self.pad_value)
@@ -52,7 +52,7 @@ class pad_constant_like(Op):
     def infer(self, x: Spec, y: Spec) -> Spec:
         smaller = all(whole < 0 or n <= whole for whole, n in zip(x.shape, y.shape))
         need(x.ndim == y.ndim and smaller, "Y must have the rank of X, and no larger size")
-        return x.but(dtype=y.dtype)
+        return x.replace(dtype=y.dtype)
 
     def run(self, y: Array, out_spec: Spec) -> Array:
         return bordered(y, [0] * y.ndim, out_spec.shape, self.pad_value)
@@ -94,7 +94,7 @@ class pad2d(ImageBorder):
             len(self.paddings) == 4 and (self.deferred or min(self.paddings) >= 0),
             f"paddings {self.paddings} must be four sizes: top, bottom, left and right",
         )
-        return x.but(_padded_shape(x.shape, self.every_axis))
+        return x.replace(_padded_shape(x.shape, self.every_axis))
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         if self.mode == "constant":
@@ -112,7 +112,7 @@ class unpad2d(ImageBorder):
 
     def infer(self, x: Spec) -> Spec:
         borders = _padded_shape([0] * 4, self.every_axis)
-        return x.but([-1 if min(n, cut) < 0 else n - cut for n, cut in zip(x.shape, borders)])
+        return x.replace([-1 if min(n, cut) < 0 else n - cut for n, cut in zip(x.shape, borders)])
 
     def run(self, x: Array) -> Array:
         for axis, (before, after) in enumerate(np.reshape(self.every_axis, (4, 2))):

@@ -18,7 +18,7 @@ class transpose(Op):
             sorted(axis_of(axis, x.ndim) for axis in self.axis) == list(range(x.ndim)),
             f"the order {self.axis} must name each of the {x.ndim} axes once",
         )
-        return x.but([x.shape[axis] for axis in self.axis], lod=()), x.but([0, *x.shape])
+        return x.replace([x.shape[axis] for axis in self.axis], lod=()), x.replace([0, *x.shape])
 
     def run(self, x: Array) -> Array:
         return np.ascontiguousarray(x.transpose(self.axis), like=x)
@@ -58,7 +58,7 @@ class reverse(Mirror):
     axis: list[int]
 
     def infer(self, x: Spec) -> Spec:
-        return super().infer(x).but(lod=())
+        return super().infer(x).replace(lod=())
 
 
 class roll(Op):

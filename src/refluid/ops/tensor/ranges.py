@@ -76,7 +76,7 @@ class expand_as(Op):
         for own, wanted in zip(x.shape, target_tensor.shape):
             divides = min(own, wanted) < 0 or not (wanted % own if own else wanted)
             need(divides, f"the size {wanted} of target_tensor is no multiple of {own}")
-        return x.but(target_tensor.shape, lod=())
+        return x.replace(target_tensor.shape, lod=())
 
     def tiling(self, shape: tuple[int, ...], target: tuple[int, ...]) -> expand:
         return expand({"expand_times": [n // max(own, 1) for own, n in zip(shape, target)]})

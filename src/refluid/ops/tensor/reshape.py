@@ -23,7 +23,7 @@ from refluid.values import Array, SparseRows, Spec
 
 def in_shape(x: Spec, shape: Sequence[int]) -> Spec:
     """A spec with another shape. The LoD stays if the number of rows does."""
-    return x.but(shape, lod=x.lod if tuple(shape[:1]) == x.shape[:1] else ())
+    return x.replace(shape, lod=x.lod if tuple(shape[:1]) == x.shape[:1] else ())
 
 
 class Reshaping(Op):
@@ -36,7 +36,7 @@ class Reshaping(Op):
         raise NotImplementedError
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
-        return in_shape(x, self.reshaped(x.shape) or [1]), x.but([0, *x.shape])
+        return in_shape(x, self.reshaped(x.shape) or [1]), x.replace([0, *x.shape])
 
     def run(self, x: Array, out_spec: Spec) -> Array:
         return x.reshape(out_spec.shape)
@@ -52,7 +52,7 @@ class reshape(Reshaping):
     shape: list[int] = []
 
     def infer(self, x: Spec, shape_tensor: list[Spec]) -> tuple[Spec, Spec]:  # type: ignore[override]
-        return super().infer(x.but(lod=()) if shape_tensor else x)
+        return super().infer(x.replace(lod=()) if shape_tensor else x)
 
     def reshaped(self, shape: Sequence[int]) -> list[int]:
         asked = f"the shape {self.shape}"
@@ -99,7 +99,7 @@ class unsqueeze(Reshaping):
     def infer(  # type: ignore[override]
         self, x: Spec, axes_tensor: Spec | None, axes_tensor_list: list[Spec]
     ) -> tuple[Spec, Spec]:
-        return super().infer(x.but(lod=()) if axes_tensor or axes_tensor_list else x)
+        return super().infer(x.replace(lod=()) if axes_tensor or axes_tensor_list else x)
 
     def reshaped(self, shape: Sequence[int]) -> list[int]:
         if self.deferred:

@@ -34,7 +34,7 @@ class ArgExtreme(Op):
         axis = axis_of(self.axis, x.ndim)
         need(x.shape[axis], f"axis {axis} is empty, so it has no extreme")
         shape = [*x.shape[:axis], *[1] * self.keepdims, *x.shape[axis + 1 :]]
-        return x.but(shape, self.dtype or "int64", lod=())
+        return x.replace(shape, self.dtype or "int64", lod=())
 
     def run(self, x: Array, out_spec: Spec) -> Tensor:
         places = type(self).find(x, self.axis, keepdims=self.keepdims)
@@ -66,7 +66,7 @@ class argsort(Ordering):
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         axis_of(self.axis, x.ndim)
-        return x, x.but(dtype="int64")
+        return x, x.replace(dtype="int64")
 
     def run(self, x: Array) -> tuple[Array, Array]:
         order = np.argsort(_reversed_order(x) if self.descending else x, self.axis, kind="stable")
@@ -83,9 +83,9 @@ class top_k(Ordering):
         k, width = -1 if self.deferred else self.k, x.shape[-1]
         allowed = self.deferred or 1 <= k <= (k if width < 0 else width)
         need(allowed, f"k is {k}, but must be from 1 to the size of the last axis, {width}")
-        out = x.but([*x.shape[:-1], k])
-        out = out if x.ndim > 1 else out.but(lod=())
-        return out, out.but(dtype="int64")
+        out = x.replace([*x.shape[:-1], k])
+        out = out if x.ndim > 1 else out.replace(lod=())
+        return out, out.replace(dtype="int64")
 
     def run(self, x: Array) -> tuple[Array, Array]:
         order = x.argmax(-1, keepdims=True) if self.k == 1 else self.largest(x)
@@ -109,7 +109,7 @@ class put_along_axis(Op):
     axis: int = -1
 
     def infer(self, x: Spec, like: Spec) -> Spec:
-        return like.but(dtype=x.dtype)
+        return like.replace(dtype=x.dtype)
 
     def run(self, x: Array, indices: Array, like_spec: Spec) -> Array:
         out = np.zeros_like(x, shape=like_spec.shape)

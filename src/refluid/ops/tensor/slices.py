@@ -64,7 +64,7 @@ class slice_(Op):
     def infer(self, input: Spec) -> Spec:
         if input.kind == VarType.LOD_TENSOR_ARRAY:
             need(self.axes == [0], f"an array has only the axis 0, not {self.axes}")
-            return input.but() if self.decrease_axis else input
+            return input.replace() if self.decrease_axis else input
         shape, axes = list(input.shape), [axis_of(axis, input.ndim) for axis in self.axes]
         for name in {"starts", "ends", "strides"} & self.attrs.keys() - self.deferred:
             bounds = getattr(self, name)
@@ -82,7 +82,7 @@ class slice_(Op):
             )
         kept = [n for axis, n in enumerate(shape) if axis not in dropped]
         keeps_lod = axes[:1] != [0] and 0 not in dropped
-        return in_shape(input if keeps_lod else input.but(lod=()), kept or [1])
+        return in_shape(input if keeps_lod else input.replace(lod=()), kept or [1])
 
     def entries(self, array: TensorArray) -> Tensor | None:
         chosen = array.tolist()[self.spans()[0]]
@@ -116,7 +116,7 @@ class strided_slice(slice_):
         need(0 not in self.strides, f"strides {self.strides} must not be 0")
         out = super().infer(input)
         is_open = self.deferred and (starts_tensor or ends_tensor or strides_tensor)
-        return out.but([-1] * out.ndim) if is_open else out
+        return out.replace([-1] * out.ndim) if is_open else out
 
 
 class crop_tensor(Op):
@@ -142,7 +142,7 @@ class crop_tensor(Op):
             sizes.append(whole - offset if n == -1 and is_known else n)
             inside = offset >= 0 and (whole < 0 or 0 <= sizes[-1] <= whole - offset)
             need(inside or self.deferred, f"{box} does not lie inside X")
-        return x.but([n or -1 for n in sizes] if "shape" in self.deferred else sizes, lod=())
+        return x.replace([n or -1 for n in sizes] if "shape" in self.deferred else sizes, lod=())
 
     def infer(self, x: Spec, shape: Spec | None) -> Spec:
         # While a program is built, 0 stands for a size that a tensor will give.

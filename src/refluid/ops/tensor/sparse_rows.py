@@ -27,7 +27,7 @@ class get_tensor_from_selected_rows(Op):
     views, differentiable = True, False
 
     def infer(self, x: Spec) -> Spec:
-        return x.but([-1, *x.shape[1:]])
+        return x.replace([-1, *x.shape[1:]])
 
     def run(self, x: SparseRows) -> Array:
         return x.values

@@ -26,7 +26,7 @@ class tdm_child(Op):
             tree_info.ndim == 2 and not 0 <= tree_info.shape[1] < columns,
             f"TreeInfo must be a matrix of {columns} columns",
         )
-        out = x.but([*x.shape, self.child_nums], self.dtype)
+        out = x.replace([*x.shape, self.child_nums], self.dtype)
         return out, out
 
     def run(self, x: Array, tree_info: Array) -> tuple[Array, Array]:

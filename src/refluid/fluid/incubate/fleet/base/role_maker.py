@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refluid.kernels import ranks
+from refluid.distributed import ranks
 from refluid.ops.collective import exchange
 
 __all__ = [

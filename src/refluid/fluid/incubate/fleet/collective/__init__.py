@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from refluid.distributed import ranks
 from refluid.fluid import across_ranks, io
 from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from refluid.fluid.executor import global_scope
@@ -14,7 +15,6 @@ from refluid.fluid.incubate.fleet.collective.checkpoints import TrainStatus
 from refluid.fluid.io.variables import program_of
 from refluid.fluid.optimizer import RecomputeOptimizer
 from refluid.fluid.updating import Pairs
-from refluid.kernels import ranks
 
 _LOCAL = LocalFS()
 

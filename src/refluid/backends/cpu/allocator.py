@@ -1,0 +1,19 @@
+"""Reusing the memory that a run frees. Fresh pages cost as much as the arithmetic on them."""
+
+import ctypes
+import platform
+from functools import cache
+
+from refluid.backends.cpu import settings
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LARGEST_IN_HEAP = 32 << 20  # bytes, the most that glibc allows
+
+
+@cache
+def retain_freed_memory() -> None:
+    """Have glibc serve arrays of up to 32 MB from its heap, and keep twice that when it is free."""
+    if settings.retains_memory() and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
+        mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_IN_HEAP)

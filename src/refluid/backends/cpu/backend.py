@@ -1,0 +1,30 @@
+"""The CPU's kernels and passes."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from refluid.backends.cpu.allocator import retain_freed_memory
+from refluid.backends.cpu.kernels import table
+from refluid.backends.cpu.passes.epilogues import attach_epilogues
+from refluid.backends.cpu.passes.training import fuse_recurrences_in_training
+from refluid.backends.interface import Backend
+from refluid.compiler.passes.grouping import group_pointwise
+from refluid.values import Place, Tensor
+from refluid.values.device import on_host
+from refluid.values.moving import moved
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    kernels = table.KERNELS
+    passes = fuse_recurrences_in_training, group_pointwise, attach_epilogues
+
+    def running(self, place: Place) -> AbstractContextManager[Any]:
+        retain_freed_memory()
+        return super().running(place)
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        return moved(tensor, on_host)
+
+
+BACKEND = CpuBackend()

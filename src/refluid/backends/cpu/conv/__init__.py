@@ -1,0 +1,10 @@
+"""Convolution and pooling of images."""
+
+from typing import TYPE_CHECKING
+
+from refluid.backends.cpu.lazy import lazy_submodules
+
+if TYPE_CHECKING:
+    from refluid.backends.cpu.conv import maxima, winograd
+
+__getattr__ = lazy_submodules(__name__)

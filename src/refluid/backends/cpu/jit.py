@@ -1,0 +1,119 @@
+"""How kernels are compiled: on first use, once each, for the types in their annotations."""
+
+import hashlib
+import inspect
+import pickle
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import typeof_impl
+from numpy.typing import NDArray
+
+from refluid.backends.cpu.target import REGISTER_LANES, REGISTERS
+from refluid.ir.forking import cached_property, no_fork
+
+# Any layout and any write flag converts to these, so no array makes a kernel compile again.
+Row = Annotated[NDArray[np.float32], types.Array(types.float32, 1, "A", readonly=True)]
+Matrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A", readonly=True)]
+Cube = Annotated[NDArray[np.float32], types.Array(types.float32, 3, "A", readonly=True)]
+Indices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly=True)]
+OutMatrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A")]
+OutCube = Annotated[NDArray[np.float32], types.Array(types.float32, 3, "A")]
+OutIndices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A")]
+_SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
+
+_OPTIONS = {
+    "nogil": True,
+    "fastmath": {"contract"},  # fused multiply-adds only: NaN, infinity and order all count
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+
+class Compiled:
+    """A function that Numba compiles when Python or another such function first calls it."""
+
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        self.function, self.options = function, options
+        self.__doc__ = function.__doc__
+        # Numba names a cache entry after the function, and watches only that function's file.
+        function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)))
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        """The machine code, from Numba's cache if it is there."""
+        hints = [p.annotation for p in inspect.signature(self.function).parameters.values()]
+        signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
+        with no_fork:
+            if ready := vars(self).get("dispatcher"):  # another thread was first
+                return ready
+            try:
+                return self._compile(signature, self.options)
+            except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
+                return self._compile(signature, {**self.options, "cache": False})
+
+    def _compile(self, signature: tuple[Any, ...], options: dict[str, bool]) -> Any:
+        njit: Any = partial(numba.njit, **_OPTIONS, **options)
+        try:
+            return njit([signature])(self.function)
+        except (EOFError, pickle.UnpicklingError):  # its file in the cache is empty or cut off
+            njit(self.function).recompile()  # given no signature, this only empties the entry
+            return njit([signature])(self.function)
+
+    # Calling this object calls the machine code, with no Python frame in between.
+    __call__: Any = property(attrgetter("dispatcher"))
+
+
+@typeof_impl.register(Compiled)
+def _type_of_compiled(compiled: Compiled, context: Any) -> Any:
+    return numba.typeof(compiled.dispatcher)
+
+
+KERNELS: list[Compiled] = []
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls. No index is checked, so check the shapes first."""
+    KERNELS.append(Compiled(function, cache=True, _nrt=True))
+    return KERNELS[-1]
+
+
+def helper(function: Callable[..., Any]) -> Compiled:
+    """Compile a function for compiled code to call. It makes no arrays, so it counts no uses."""
+    return Compiled(function, no_cpython_wrapper=True, _nrt=False)
+
+
+def allocating(function: Callable[..., Any]) -> Compiled:
+    """A helper that may make arrays and return them."""
+    return Compiled(function, no_cpython_wrapper=True, _nrt=True)
+
+
+def inlined(function: Callable[..., Any]) -> Compiled:
+    """A helper whose body is copied into its callers, so that vectors stay in registers."""
+    return Compiled(function, no_cpython_wrapper=True, _nrt=False, forceinline=True)
+
+
+@cache
+def _digest(path: Path) -> str:
+    """Changes whenever this file does, or a kernel module that it imports, however indirectly."""
+    sources, waiting = {}, [path]
+    while waiting:
+        file = waiting.pop()
+        if file not in sources and file.exists():
+            sources[file] = file.read_bytes()
+            for package, names in re.findall(_IMPORT, sources[file].decode()):
+                module = Path(__file__).parent.joinpath(*package.split("."))
+                named = [module / name for name in re.findall(r"\w+", names)]
+                waiting += [each.with_suffix(".py") for each in (module, *named)]
+    target = f"{REGISTER_LANES} {REGISTERS}".encode()
+    return hashlib.sha256(target + b"".join(sources.values())).hexdigest()[:12]
+
+
+_IMPORT = r"from refluid\.backends\.cpu([.\w]*) import (\([^)]*|.*)"

@@ -1,0 +1,20 @@
+"""The CPU's kernels, by operator. Importing a module registers its own."""
+
+from refluid.backends.cpu.kernels import (
+    convolution,
+    dense,
+    epilogues,
+    normalization,
+    optimizers,
+    pointwise,
+    pooling,
+    products,
+    rearranging,
+    recurrences,
+    recurrent_layers,
+    reductions,
+    scans,
+    sequences,
+    softmax,
+    tagging,
+)

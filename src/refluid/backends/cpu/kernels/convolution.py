@@ -1,0 +1,90 @@
+"""2-D convolutions, their transposes and their gradients."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refluid.backends.cpu import conv, gemm
+from refluid.backends.cpu.kernels.table import kernel_for, require_work
+from refluid.compiler.unsupported import require, worthwhile
+from refluid.ops import size
+from refluid.ops.nn.convolution import conv2d
+from refluid.ops.nn.windows import WindowAxis
+from refluid.values import Array, Spec
+
+SMALLEST = 4_000_000  # multiply-adds
+SMALLEST_IMAGE = 2_000_000  # multiply-adds that are worth a product of their own
+
+_DIFFERENTIABLE = "conv2d", "conv2d_transpose", "depthwise_conv2d", "depthwise_conv2d_transpose"
+
+
+def _windows(op: conv2d, input: Spec, filter: Spec) -> list[WindowAxis]:
+    require(input.ndim == 4, "the images are not two-dimensional")
+    require(size(input.shape), "an input is empty")
+    return op.geometry(input.shape, filter.shape)
+
+
+def _with_products(op: conv2d, products: Any) -> Callable[..., Any]:
+    """The reference kernel, forward or backward, on these products."""
+    return op.replace(products_for=lambda input, filter: products).run
+
+
+@kernel_for("conv2d")
+def product_per_image(op: conv2d, input: Spec, filter: Spec, output: Spec) -> Callable[..., Array]:
+    """Under a 1x1 filter an image is a matrix as it stands, and needs no copying into planes."""
+    windows = _windows(op, input, filter)
+    is_plain = all((a.kernel, a.stride, a.output_size) == (1, 1, a.size) for a in windows)
+    require(is_plain, "the window is not 1x1, or has a stride or padding")
+    require(op.groups == 1 and op.data_format == "NCHW", "it has groups, or its channels are last")
+    worthwhile(size(input.shape[1:]) * filter.shape[0] >= SMALLEST_IMAGE)
+    matmul = gemm.matmul.matmul
+
+    def run(input: Array, filter: Array) -> Array:
+        out, weights = np.empty(output.shape, np.float32), filter.reshape(filter.shape[:2])
+        for image, result in zip(input, out):
+            matmul(weights, image.reshape(len(image), -1), out=result.reshape(len(result), -1))
+        return out
+
+    return run
+
+
+class _TrimmedProducts:
+    """A convolution with only some lines of its filter."""
+
+    def __init__(self, down: WindowAxis, across: WindowAxis, groups: int, lines: slice) -> None:
+        down = down._replace(
+            kernel=lines.stop - lines.start,
+            before=down.before - lines.start,
+            after=down.after - (down.kernel - lines.stop),
+        )
+        self.lines, self.products = lines, conv.winograd.WinogradProducts([down, across], groups)
+
+    def result(self, image: Array, filter: Array, bias: Array) -> Array:
+        return self.products.result(image, np.ascontiguousarray(filter[:, :, self.lines]), bias)
+
+
+@kernel_for("conv2d_batch_norm")
+def trimmed_convolution(op: conv2d, input: Spec, filter: Spec) -> Callable[..., Array]:
+    """Skips the filter's lines that see only padding, as on a text recogniser's flat images."""
+    down, across = _windows(op, input, filter)
+    first = max(down.before - (down.output_size - 1) * down.stride, 0)
+    end = min(down.kernel, down.size + down.before)
+    fits = down.dilation == 1 and down.dilated_size <= down.before + down.size + down.after
+    require(fits and 0 < end - first < down.kernel, "the filter has no lines to skip")
+    worthwhile(size(input.shape) * size(filter.shape[2:]) >= SMALLEST_IMAGE)
+    return _with_products(op, _TrimmedProducts(down, across, op.groups, slice(first, end)))
+
+
+@kernel_for("conv2d_batch_norm", *_DIFFERENTIABLE, *(f"{t}_backward" for t in _DIFFERENTIABLE))
+def direct_convolution(op: conv2d, input: Spec, filter: Spec) -> Callable[..., Any]:
+    windows = _windows(op, input, filter)
+    outputs = math.prod(axis.output_size for axis in windows)
+    work = input.shape[0] * outputs * filter.shape[0] * max(size(filter.shape[1:]), 32)
+    require_work(work, SMALLEST)
+    # The kernel computes every position of a padded plane, whether the result has it or not.
+    computed = math.prod(max(a.size + a.before, a.padded - a.before) / a.stride for a in windows)
+    waste = 8 if filter.shape[1] == 1 else 2  # NumPy is slow on depthwise convolutions
+    worthwhile(computed <= waste * outputs, "the window covers too much of the image")
+    return _with_products(op, conv.winograd.WinogradProducts(windows, op.groups))

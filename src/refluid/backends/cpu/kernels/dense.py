@@ -1,0 +1,72 @@
+"""`mul`, its gradient and `fc` on the packed, threaded product."""
+
+from collections.abc import Callable
+from typing import Any
+
+from refluid.backends.cpu import gemm
+from refluid.backends.cpu.kernels.table import kernel_for
+from refluid.backends.derived import derived
+from refluid.compiler.unsupported import require, worthwhile
+from refluid.ops import size
+from refluid.ops.math.mul import as_matrix, fc, mul
+from refluid.values import Array, Spec, Tensor
+
+# In multiply-adds. A smaller product does not pay for loading Numba, unless it is part of a
+# sequence model, which loads it anyway.
+SMALLEST, SMALLEST_WITH_LOD = 1_000_000, 40_000
+
+
+def rows_if_large(x: Spec, num_col_dims: int, y: Tensor) -> int:
+    rows = size(x.shape[:num_col_dims])
+    worthwhile(rows * size(y.spec.shape) >= (SMALLEST_WITH_LOD if x.lod else SMALLEST))
+    return rows
+
+
+def _packed(weight: Array, num_col_dims: int, transposed: bool) -> "gemm.matmul.Packed":
+    matrix = as_matrix(weight, num_col_dims)
+    return gemm.matmul.pack(matrix.T if transposed else matrix)
+
+
+def operand(y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
+    """A stored matrix is packed once. Another is packed as the product goes, in less memory."""
+    if y.cache is not None:
+        return derived(y, _packed, num_col_dims, transposed)
+    matrix = as_matrix(y.data, num_col_dims)
+    return matrix.T if transposed else matrix
+
+
+@kernel_for("mul")
+def packed_product(op: mul, x: Spec, y_tensor: Tensor, out: Spec) -> Callable[..., Array]:
+    rows = rows_if_large(x, op.x_num_col_dims, y_tensor)
+    multiply = gemm.matmul.multiplier(rows, operand(y_tensor, op.y_num_col_dims))
+    return lambda x: multiply(x, None).reshape(out.shape)
+
+
+@kernel_for("fc")
+def packed_product_with_bias(
+    op: fc, input: Spec, w_tensor: Tensor, out: Spec
+) -> Callable[..., Array]:
+    require(not op.activation_type, "it has an activation of its own")
+    rows = rows_if_large(input, op.in_num_col_dims, w_tensor)
+    multiply = gemm.matmul.multiplier(rows, operand(w_tensor, 1))
+    return lambda input, bias: multiply(input, bias).reshape(out.shape)
+
+
+@kernel_for("mul_backward")
+def packed_product_backward(op: mul, x: Spec, y_tensor: Tensor) -> Callable[..., Any]:
+    axes, shape = op.x_num_col_dims, y_tensor.spec.shape
+    rows_if_large(x, axes, y_tensor)
+    matmul = gemm.matmul
+    y = operand(y_tensor, op.y_num_col_dims, True) if "d_x" in op.wanted else None
+
+    def run(x: Array, d_out: Array) -> tuple[Any, Any]:
+        d_out = as_matrix(d_out, axes)
+        for_y = as_matrix(x, axes).T, d_out
+        if y is None:
+            return None, matmul.matmul(*for_y).reshape(shape)
+        if "d_y" not in op.wanted:
+            return matmul.matmul(d_out, y).reshape(x.shape), None
+        d_y, d_x = matmul.matmuls((*for_y, None), (d_out, y, None))
+        return d_x.reshape(x.shape), d_y.reshape(shape)
+
+    return run

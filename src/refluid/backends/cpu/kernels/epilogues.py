@@ -1,0 +1,85 @@
+"""A product that runs the pointwise work after it on each finished part of its result."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from refluid.backends.cpu import gemm, rows
+from refluid.backends.cpu.kernels import dense
+from refluid.backends.cpu.kernels.pointwise import NARROWEST
+from refluid.backends.cpu.kernels.table import kernel_for
+from refluid.backends.cpu.passes.epilogues import WithEpilogue
+from refluid.backends.cpu.pointwise.epilogue import EpilogueLoop
+from refluid.compiler.unsupported import require, worthwhile
+from refluid.ops.inference import infer
+from refluid.values import Array, Spec, Tensor
+
+FEWEST = 1 << 15  # elements. A smaller result is still in the cache for a loop of its own
+
+
+class Head(NamedTuple):
+    """`run(x, epilogue, out)` fills `out`, whose dimensions begin at the axes `boundaries`."""
+
+    boundaries: tuple[int, ...]
+    run: Callable[[Array, Any, Array], object]
+
+
+def _product(op: Any, x: Spec, weight: Tensor, bias: Tensor | None = None) -> Head:
+    product = op.product if op.type == "fc" else op
+    axes, shift = product.x_num_col_dims, bias and bias.data
+    count = dense.rows_if_large(x, axes, weight)
+    y, matmul = dense.operand(weight, product.y_num_col_dims), gemm.matmul.matmul
+    return Head(
+        (axes,),
+        lambda x, epilogue, out: matmul(
+            x.reshape(count, -1), y, shift, epilogue, out.reshape(count, -1)
+        ),
+    )
+
+
+def _sequence_conv(op: Any, x: Spec, filter: Tensor, bias: Tensor) -> Head:
+    require(x.lod and not op.paddingTrainable, "it has no LoD, or trains its padding")
+    dense.rows_if_large(x, 1, filter)
+    y, offsets = dense.operand(filter, 1), x.lod[-1].offsets
+
+    def run(x: Array, epilogue: Any, out: Array) -> None:
+        gemm.matmul.matmul(
+            rows.segments.windows(x, offsets, op.context_offsets), y, bias.data, epilogue, out
+        )
+
+    return Head((1,), run)
+
+
+_HEADS: dict[str, Callable[..., Head]] = {
+    "fc": _product,
+    "mul": _product,
+    "sequence_conv_layer": _sequence_conv,
+}
+
+
+@kernel_for("with_epilogue")
+def product_with_epilogue(
+    op: WithEpilogue, x: list[Spec], like: list[Spec], weights_tensor: list[Tensor]
+) -> Callable[..., Any]:
+    head_node, tail = op.inner_nodes
+    (source, *_), (result,) = head_node.reads, head_node.writes
+    specs = dict(zip(op.symbols["X"] + op.symbols["Like"], x + like))
+    specs.update(zip(op.symbols["Weights"], (weight.spec for weight in weights_tensor)))
+    given = {slot: [specs[symbol] for symbol in each] for slot, each in head_node.inputs.items()}
+    ((spec,),) = infer(head_node.op, given).values()
+    assert spec is not None
+    worthwhile(math.prod(spec.shape) >= FEWEST and spec.shape[-1] >= NARROWEST)
+    require(min(specs[source].shape + spec.shape) > 0, "it is empty")
+
+    head = _HEADS[head_node.op.type](head_node.op, specs[source], *weights_tensor)
+    symbols, outputs = op.symbols["X"] + op.symbols["Weights"], op.symbols["Out"]
+    specs[result] = spec
+    epilogue = EpilogueLoop(tail, specs, result, head.boundaries, result not in outputs)
+
+    def run(x: list[Array], weights: list[Array]) -> list[Array]:
+        values = dict(zip(symbols, x + weights))
+        epilogue.run(values, partial(head.run, values[source]))
+        return [values[symbol] for symbol in outputs]
+
+    return run

@@ -1,0 +1,30 @@
+"""`matmul` of matrices, and of batches of them, on the thread pool."""
+
+from collections.abc import Callable
+from typing import Any
+
+from refluid.backends.cpu import gemm
+from refluid.backends.cpu.kernels.dense import SMALLEST
+from refluid.backends.cpu.kernels.table import kernel_for, require_work
+from refluid.ops import size
+from refluid.ops.math.products import matmul
+from refluid.values import Array, Spec
+
+
+def _multiply(a: Array, b: Array) -> Array:
+    """Batches that broadcast are left to NumPy."""
+    if a.ndim == b.ndim == 2:
+        return gemm.matmul.matmul(a, b)
+    if a.shape[:-2] != b.shape[:-2]:
+        return a @ b
+    batches = (each.reshape(-1, *each.shape[-2:]) for each in (a, b))
+    return gemm.matmul.batched(*batches).reshape(*a.shape[:-1], b.shape[-1])
+
+
+@kernel_for("matmul", "matmul_backward", "matmul_v2", "bmm", "bmm_backward")
+def threaded_product(op: matmul, x: Spec, y: Spec) -> Callable[..., Any]:
+    rows = (1, *x.shape)[-1 if op.transpose_X else -2]
+    columns = y.shape[-2 if op.transpose_Y else -1] if y.ndim > 1 else 1
+    work = max(size(x.shape) * columns, size(y.shape) * rows)
+    require_work(size(x.shape) and size(y.shape) and work, SMALLEST)
+    return op.replace(multiply=_multiply).run

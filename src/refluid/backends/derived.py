@@ -1,0 +1,42 @@
+"""Keeping what is derived from stored tensors, such as packed weights, until they change.
+
+It is kept in a tensor's `cache`, which is replaced whenever the tensor is written. So no plan
+holds a parameter's value, and no kept copy outlives the version that it was made from.
+"""
+
+from collections.abc import Callable, Sequence
+from operator import is_
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from refluid.values import Tensor
+
+Derived = TypeVar("Derived")
+
+
+def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> Derived:
+    """`make(tensor.data, *arguments)`, computed once for each version of a stored tensor."""
+    if tensor.cache is None:
+        return make(tensor.data, *arguments)
+    key = make, arguments
+    if key not in tensor.cache:
+        tensor.cache[key] = make(tensor.data, *arguments)
+    return tensor.cache[key]
+
+
+def derived_jointly(
+    owner: object, tensors: Sequence[Tensor], make: Callable[..., Derived], *arguments: Any
+) -> Derived:
+    """`make(*arguments)`, kept while `owner` lives and none of the tensors changes.
+
+    The result must not refer to `owner`, and an owner has only one.
+    """
+    # The last cache holds the result, and the others show whether it is still right.
+    *others, cache = [tensor.cache for tensor in tensors]
+    by_owner = cache.get(derived_jointly) if cache else None
+    if by_owner and (entry := by_owner.get(owner)) and all(map(is_, entry[0], others)):
+        return entry[1]
+    value = make(*arguments)
+    if cache is not None and None not in others:
+        cache.setdefault(derived_jointly, WeakKeyDictionary())[owner] = others, value
+    return value

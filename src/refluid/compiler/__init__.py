@@ -1,0 +1,1 @@
+"""From a block of a program to an optimised graph. `pipeline.py` lists the passes."""

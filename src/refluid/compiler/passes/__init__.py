@@ -1,0 +1,1 @@
+"""The passes. Each is a function that changes one graph in place."""

@@ -1,0 +1,57 @@
+"""The passes, in the order in which they run."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from refluid.compiler.graph import Graph, with_bodies
+from refluid.compiler.passes import batch_norm, dense, recurrences, sequences  # noqa: F401
+from refluid.compiler.passes.copies import skip_copies
+from refluid.compiler.passes.dead_code import drop_dead_code
+from refluid.compiler.passes.liveness import plan_memory
+from refluid.compiler.passes.patterns import rewrite_patterns
+from refluid.compiler.passes.recompute import recompute
+from refluid.compiler.passes.sinking import sink_accumulations
+from refluid.compiler.passes.updates import protect_from_updates
+
+Pass = Callable[[Graph], None]
+
+observers: list[Callable[[str, Graph], None]] = []
+"""Each is called after lowering and after every pass, with its name and the whole graph."""
+
+
+def optimizing() -> bool:
+    """False under REFLUID_OPTIMIZE=0: no optional passes, and reference kernels only."""
+    return os.environ.get("REFLUID_OPTIMIZE") != "0"
+
+
+def passes(optimize: bool, backend_passes: Sequence[Pass]) -> list[Pass]:
+    optional = [
+        skip_copies,
+        sink_accumulations,
+        skip_copies,
+        drop_dead_code,
+        rewrite_patterns,  # those of the modules that are imported above
+        drop_dead_code,
+        *backend_passes,
+    ]
+    return [
+        recompute,
+        drop_dead_code,
+        *(optional if optimize else []),
+        protect_from_updates,
+        plan_memory,
+    ]
+
+
+def run_passes(graph: Graph, pipeline: Sequence[Pass]) -> None:
+    """Each pass sees the bodies of loops too, innermost first."""
+    _observe("lowering", graph)
+    for run_pass in pipeline:
+        for each in with_bodies(graph):
+            run_pass(each)
+        _observe(run_pass.__name__, graph)
+
+
+def _observe(name: str, graph: Graph) -> None:
+    for observer in observers:
+        observer(name, graph)

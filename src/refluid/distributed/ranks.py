@@ -1,0 +1,148 @@
+"""The processes of an MPI job: who they are, how they meet, and how they end together.
+
+A process that no launcher started is a job of one rank, and never imports mpi4py.
+"""
+
+import atexit
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from refluid.distributed.cores import allowed_cores, share_cores
+
+# Where Open MPI, MPICH and its kin, and Slurm's PMIx leave the rank, the count and the local rank.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+)
+DEVICE_VARIABLE = "FLAGS_selected_gpus"
+_FIRST_PORT = 6170  # Fluid's. Scripts count and print the endpoints, but nothing listens on them
+_NAP_SECONDS = 2e-5
+_ENDING = "the end of its program"
+
+_launched = False
+_world: Any = None
+_joined_pid = 0  # a forked child is no rank
+
+
+def rank() -> int:
+    """Which rank this process is."""
+    return int(os.environ.get("PADDLE_TRAINER_ID", 0))
+
+
+def count() -> int:
+    """How many ranks the job has."""
+    return int(os.environ.get("PADDLE_TRAINERS_NUM", 1))
+
+
+def announce() -> None:
+    """If a launcher started several ranks, set the variables in which Fluid's scripts look."""
+    global _launched
+    for names in _LAUNCHERS:
+        index, total, local = map(os.environ.get, names)
+        if index and total and int(total) > 1 and not _launched:
+            _launched = True
+            atexit.register(_leave_unjoined)
+            endpoints = [f"127.0.0.1:{_FIRST_PORT + each}" for each in range(int(total))]
+            os.environ.update(
+                PADDLE_TRAINER_ID=index,
+                PADDLE_TRAINERS_NUM=total,
+                PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
+                PADDLE_CURRENT_ENDPOINT=endpoints[int(index)],
+            )
+            os.environ.setdefault(DEVICE_VARIABLE, local or os.getenv("SLURM_LOCALID", "0"))
+
+
+def join() -> None:
+    """Connect to the other ranks, if there are any and that is still to be done."""
+    global _world, _joined_pid
+    announce()
+    if not _launched or _world is not None:
+        return
+    try:
+        import mpi4py
+
+        mpi4py.rc.finalize = False  # it would wait for ever for ranks that wait for this one
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
+        raise ImportError(
+            f"a job of {count()} ranks needs MPI: pip install 'refluid[mpi]', and also "
+            f"pip install mpich if this machine has no MPI of its own ({error!s:.80})"
+        ) from None
+    if MPI.COMM_WORLD.size != count():
+        raise RuntimeError(
+            f"{count()} ranks were started, but MPI sees {MPI.COMM_WORLD.size}; "
+            "use the mpiexec of the MPI library that mpi4py loads"
+        )
+    _world, _joined_pid = MPI.COMM_WORLD.Dup(), os.getpid()  # apart from the script's own messages
+    atexit.register(_leave, MPI)
+    for name, *_ in _LAUNCHERS:
+        os.environ.pop(name, None)  # or a child process would take itself for this rank
+
+    mine = allowed_cores()
+    neighbours = _world.Split_type(MPI.COMM_TYPE_SHARED).allgather(mine)
+    share_cores(sum(not mine.isdisjoint(theirs) for theirs in neighbours))
+
+
+def world() -> Any:
+    """The job's mpi4py communicator. Call `meet` before sending anything through it."""
+    join()
+    if _world is None or os.getpid() != _joined_pid:
+        raise RuntimeError(
+            f"PADDLE_TRAINERS_NUM is {count()}, but this process is not a rank of an MPI job; "
+            f"start the script with `mpiexec -n {count()} refluid run SCRIPT`"
+        )
+    return _world
+
+
+def meet(purpose: str, note: Any = None) -> list[Any]:
+    """Wait for every rank, check that all came for the same purpose, and return their notes.
+
+    Ranks that are out of step would otherwise hang, or add up arrays that do not belong together.
+    """
+    if count() == 1:
+        return [note]
+    arrival = world().Ibarrier()
+    while not arrival.Test():  # MPI's own wait spins, on a core that a slower rank may need
+        time.sleep(_NAP_SECONDS)
+    purposes, notes = zip(*_world.allgather((purpose, note)))
+    for other, theirs in enumerate(purposes):
+        if theirs != purpose:
+            raise RuntimeError(
+                f"rank {rank()} has reached {purpose:.200}, but rank {other} has reached "
+                f"{theirs:.200}. All ranks must take the same steps: give each as many batches"
+            )
+    return list(notes)
+
+
+def abort(status: object) -> None:
+    """End every rank at once if `status`, as `sys.exit` takes it, is a failure."""
+    if status not in (None, 0) and os.getpid() == _joined_pid:
+        with suppress(OSError, ValueError):  # the job must end even if its output is closed
+            sys.stdout.flush()
+            reason = f"status {status}" if isinstance(status, int) else status
+            print(f"refluid: rank {_world.rank} failed: {reason}", file=sys.stderr, flush=True)
+        time.sleep(0.1)  # for the launcher to pass on what was printed
+        _world.Abort(status % 256 or 1 if isinstance(status, int) else 1)
+
+
+def _leave_unjoined() -> None:
+    """MPICH ends the ranks that wait for this one to join only if it dies of a signal."""
+    if _world is None and hasattr(sys, "last_value"):
+        sys.stdout.flush()
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _leave(mpi: Any) -> None:
+    if os.getpid() != _joined_pid or mpi.Is_finalized():
+        return
+    abort(getattr(sys, "last_value", None))  # an exception that nothing caught
+    try:
+        meet(_ENDING)
+    except RuntimeError as error:
+        abort(error)
+    mpi.Finalize()

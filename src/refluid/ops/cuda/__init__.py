@@ -1,3 +1,0 @@
-"""Bindings of GPU kernels to the operators that they speed up. The others run their NumPy code."""
-
-from refluid.ops.cuda import elementwise, recurrences, sources

@@ -1,0 +1,24 @@
+"""Copies and sums, cut among three threads however small they are."""
+
+import pytest
+from op_table import Case, each, integers, randn, tuned_matches_specification
+
+from refluid.backends.cpu import pool
+
+X, Y, Z = randn(7, 3, 5), randn(7, 3, 5) * 2, randn(7, 2, 5)
+TABLE = [
+    Case("sum", X=each([X, Y], [X, Y, X])),
+    Case("elementwise_add", X=X, Y=Y),
+    Case("transpose2", X=each(X, integers(9, 7, 3, 5)), axis=each([0, 2, 1], [2, 0, 1])),
+    Case("concat", X=[X, Z, Y], axis=each(1, -2)),
+]
+
+
+@pytest.mark.parametrize("case", [c for row in TABLE for c in row.expanded()], ids=lambda c: c.op)
+def test_threads_give_what_the_specification_does(case, monkeypatch):
+    counts, run = [], pool.run
+    monkeypatch.setattr(pool, "_configured", lambda: 3)
+    monkeypatch.setattr(pool, "GRAIN", 1)
+    monkeypatch.setattr(pool, "run", lambda tasks: counts.append(len(tasks)) or run(tasks))
+    tuned_matches_specification(case)
+    assert set(counts) == {3}

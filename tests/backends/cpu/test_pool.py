@@ -1,0 +1,126 @@
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+
+from refluid.backends.cpu import pool
+
+
+def python(code, **variables):
+    env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    command = [sys.executable, "-c", "from refluid.kernels import pool\n" + code]
+    return subprocess.check_output(command, env=env | variables, text=True, timeout=120).strip()
+
+
+@pytest.mark.parametrize(
+    "variables, expected",
+    [
+        ({"REFLUID_NUM_THREADS": "3", "OMP_NUM_THREADS": "5"}, "3"),
+        ({"REFLUID_NUM_THREADS": "many", "OMP_NUM_THREADS": "5,2"}, "5"),
+    ],
+)
+def test_the_environment_sets_the_thread_count(variables, expected):
+    assert python("print(pool.threads())", **variables) == expected
+
+
+def test_importing_starts_no_thread_and_no_compiler():
+    code = "import sys, threading; print(threading.active_count(), 'numba' in sys.modules)"
+    assert python(code) == "1 False"
+
+
+def test_a_limit_holds_inside_its_call_only(monkeypatch):
+    def inside():
+        assert (pool.shares(100 * pool.GRAIN), pool.shares(pool.GRAIN)) == (2, 1)
+        pool.set_limit(3)
+        return pool.threads()
+
+    monkeypatch.setattr(pool, "_configured", lambda: 4)
+    assert pool.limited(2, inside) == 3
+    assert pool.threads() == 4
+
+
+def test_tasks_run_at_the_same_time():
+    barrier = threading.Barrier(3, timeout=60)
+    pool.run([barrier.wait] * 3)
+    assert not barrier.broken
+
+
+def test_a_forked_child_gets_threads_of_its_own():
+    code = """
+import os, threading
+meet = lambda: pool.run([threading.Barrier(2, timeout=60).wait] * 2)
+meet()
+if not os.fork():
+    meet()
+    os._exit(7)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code) == "7"
+
+
+def test_many_callers_each_get_every_task_run_once():
+    def call(_):
+        done = []
+        pool.run([partial(done.append, i) for i in range(7)], 3)
+        return sorted(done)
+
+    with ThreadPoolExecutor(4) as callers:
+        assert all(done == list(range(7)) for done in callers.map(call, range(300)))
+
+
+def test_an_error_in_a_task_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        pool.run([int, lambda: 1 / 0])
+
+
+def test_a_slow_task_leaves_the_others_to_the_thread_that_is_free():
+    finished = threading.Event()
+    pool.run([partial(finished.wait, 60), int, finished.set], 2)
+    assert finished.is_set()
+
+
+def test_idle_workers_use_no_processor_and_let_the_process_end():
+    code = """
+import threading, time
+meet = lambda: pool.run([threading.Barrier(3, timeout=60).wait] * 3)
+meet(), time.sleep(0.2)
+before = time.process_time()
+time.sleep(0.5)
+print(time.process_time() - before < 0.05)
+meet()
+"""
+    assert python(code, OPENBLAS_NUM_THREADS="1") == "True"
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 100, 1541])
+@pytest.mark.parametrize("work", [0, 10**7, 10**9, 10**11])
+def test_tapering_slices_cover_the_range(size, work, monkeypatch):
+    monkeypatch.setattr(pool, "_configured", lambda: 3)
+    slices = pool.tapering(size, work, 6)
+    assert [i for part in slices for i in range(size)[part]] == list(range(size))
+    assert all(part.start % 6 == 0 for part in slices)
+
+
+def test_aligned_arrays_start_on_the_widest_vector():
+    assert {pool.aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}
+
+
+@pytest.mark.parametrize("cause", ["a pause", "another caller"])
+def test_a_streak_needs_one_caller_and_no_pause(cause, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(pool, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(pool, "_streak", (0, 0.0, 0))
+    answers = [pool.in_a_streak() for _ in range(30)]
+    assert answers == sorted(answers)
+    assert (answers[0], answers[-1]) == (False, True)
+    if cause == "a pause":
+        clock[0] += 0.01
+    else:
+        other = threading.Thread(target=pool.in_a_streak)
+        other.start()
+        other.join()
+    assert not pool.in_a_streak()
