@@ -1,0 +1,1 @@
+"""Single-shot object detection, and the geometry of boxes that every detector shares."""
