@@ -30,6 +30,7 @@ from refluid.fluid import (
     log_helper,
     metrics,
     nets,
+    op,
     optimizer,
     parallel_executor,
     param_attr,

@@ -100,7 +100,7 @@ class CompiledProgram:
         """
         assert not self._is_data_parallel, "with_data_parallel can be called only once"
         ops = self._snapshot.ir.blocks[0].ops
-        assert loss_name or not any(op.type.endswith("_grad") for op in ops), (
+        assert loss_name is not None or not any(op.type.endswith("_grad") for op in ops), (
             "this program computes gradients, so with_data_parallel needs loss_name=loss.name"
         )
         self._is_data_parallel, self._loss_name = True, loss_name

@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
+from refluid.fluid import op_functions as ops
 from refluid.fluid.dygraph import Layer
+from refluid.fluid.flags import AllFlags as globals
 from refluid.fluid.flags import set_num_threads
 from refluid.fluid.framework.descs import AttrType
 from refluid.fluid.framework.descs import BlockDescView as BlockDesc
@@ -22,6 +24,15 @@ from refluid.fluid.inference import (
     PaddleTensor,
     ZeroCopyTensor,
     create_paddle_predictor,
+)
+from refluid.fluid.op import ScopeOperator as Operator
+from refluid.fluid.op_registry import (
+    _get_all_register_op_kernels,
+    get_grad_op_desc,
+    get_op_attrs_default_value,
+    has_grad_op_maker,
+    has_infer_inplace,
+    op_support_gpu,
 )
 from refluid.fluid.places import get_cuda_device_count, is_compiled_with_cuda
 from refluid.ir import EnforceNotMet, EOFException, Role

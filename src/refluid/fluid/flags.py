@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import UserDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ _FLAGS: dict[str, Any] = {
     "FLAGS_print_sub_graph_dir": "",
     "FLAGS_reader_queue_speed_test_mode": False,
     "FLAGS_tracer_profile_fname": "xxgperf",
+    "FLAGS_use_mkldnn": False,
     "FLAGS_use_pinned_memory": True,
     "FLAGS_use_system_allocator": False,
 }
@@ -55,6 +57,19 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     observers[:] = [observer for observer in observers if observer is not refuse_non_finite]
     if _FLAGS["FLAGS_check_nan_inf"]:
         observers.append(refuse_non_finite)
+
+
+class AllFlags(UserDict[str, Any]):
+    """`core.globals()`: the flags as a mapping, through which they can also be set."""
+
+    def __init__(self) -> None:
+        self.data = _FLAGS
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        set_flags({name: value})
+
+    def is_public(self, name: str) -> bool:
+        return name in self
 
 
 def _like(old: Any, value: Any) -> Any:

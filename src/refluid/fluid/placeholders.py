@@ -106,7 +106,6 @@ _MODULES = {
             scoped_function var""",
         "dygraph_utils": "| _append_activation_in_dygraph _append_bias_in_dygraph",
         "multiprocess_utils": "| CleanupFuncRegistrar",
-        "op": "| Operator OperatorFactory get_all_op_protos",
     },
 }
 # Names that modules of ours lack. `from module import name` finds them, and `hasattr` does not.

@@ -134,6 +134,24 @@ class LoDTensor:
     def _get_dims(self) -> list[int]:
         return self.shape()
 
+    def _set_dims(self, shape: Sequence[int]) -> None:
+        """Give the elements another shape. If it has more of them, they are unspecified."""
+        self.set(np.resize(np.float32(0) if self._array is None else np.array(self), shape))
+
+    def _alloc_float(self, place: Place | None = None) -> None:
+        self.set(np.array(self, "float32"))
+
+    def _alloc_int(self, place: Place | None = None) -> None:
+        self.set(np.array(self, "int32"))
+
+    def _share_data_with(self, other: "LoDTensor") -> "LoDTensor":
+        """Be another name for a tensor from now on. An imperative variable's is only copied."""
+        if type(self) is type(other) is LoDTensor:
+            self.__dict__ = other.__dict__
+        else:
+            self.set(other)
+        return self
+
     def _get_float_element(self, index: int) -> float:
         return float(np.ravel(self)[index])
 

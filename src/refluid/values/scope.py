@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,20 @@ class ScopeVariable:
 
     def get_lod_tensor_array(self) -> LoDTensorArray:
         return self._as(LoDTensorArray)
+
+    def get_fetch_list(self) -> list[Any]:
+        return self._as(list)
+
+    def get_lod_rank_table(self) -> Any:
+        """What `lod_rank_table` wrote. Its `items()` are the sequences' indices and lengths."""
+        need(hasattr(self.holder, "items"), "the variable holds no rank table")
+        return self.holder
+
+    def get_reader(self) -> NoReturn:
+        raise NotImplementedError("refluid keeps no reader in a scope; call the loader's methods")
+
+    def set_scope(self, scope: "Scope") -> None:
+        self.holder = scope
 
     def get_bytes(self) -> bytes:
         return self._as(bytes)

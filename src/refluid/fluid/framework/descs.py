@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -125,10 +125,10 @@ class VarDescView:
     def set_lod_levels(self, lod_levels: Sequence[int]) -> None:
         self._set_yields("lod_level", lod_levels)
 
-    def _set_yields(self, field: str, values: Sequence[Any]) -> None:
+    def _set_yields(self, member: str, values: Sequence[Any]) -> None:
         yields = [*self.ir.yields, *(VarDesc("") for _ in values)][: len(values)]
         for var, value in zip(yields, values):
-            setattr(var, field, value)
+            setattr(var, member, value)
         self._set(yields=yields)
 
     def serialize_to_string(self) -> bytes:
@@ -137,11 +137,11 @@ class VarDescView:
 
 @dataclass(frozen=True)
 class OpDescView:
-    """Reads and changes an operator, with no checks until `infer_shape`."""
+    """Reads and changes an operator, with no checks until `infer_shape`. It may stand alone."""
 
-    program: ProgramDesc
-    _block: BlockDesc
-    ir: OpDesc
+    program: ProgramDesc = field(default_factory=ProgramDesc)
+    _block: BlockDesc = field(default_factory=BlockDesc)
+    ir: OpDesc = field(default_factory=lambda: OpDesc(""))
 
     def _put(self, table: dict[str, Any], key: str, value: Any) -> None:
         table[key] = value

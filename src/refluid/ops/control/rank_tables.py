@@ -47,6 +47,11 @@ class RankTable:
         """The items, step after step."""
         return np.argsort(self.places)
 
+    def items(self) -> list[tuple[int, int]]:
+        """The index and the length of each sequence, longest first."""
+        order = self.level.by_length
+        return list(zip(order.tolist(), self.level.lengths[order].tolist()))
+
     def inner(self, spec: Spec) -> LoD:
         """The LoD within a tensor's items. With none, an item is a row."""
         depth = len(self.lod)
