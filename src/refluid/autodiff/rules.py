@@ -76,7 +76,9 @@ def _by_rules(
     # To a rule, an attribute that a tensor stands for is that tensor, ready to be passed on.
     for name, slot in reversed(op.inputs.items()):
         if slot.attribute and operands.get(name):
-            op = op.replace(**{slot.attribute: operands[name] if slot.many else operands[name][0]})
+            op = Op.replace(
+                op, **{slot.attribute: operands[name] if slot.many else operands[name][0]}
+            )
 
     def call(rule: Callable[..., Any]) -> Any:
         given = []

@@ -9,6 +9,7 @@ import numpy as np
 
 from refluid.compiler.pipeline import Pass
 from refluid.ops import Op
+from refluid.ops.custom import is_built_in, is_pointwise
 from refluid.values import Place, Scope, Tensor
 
 Prepare = TypeVar("Prepare", bound=Callable[..., Any])
@@ -53,8 +54,8 @@ class KernelTable:
     def candidates(self, op: Op) -> list[Kernel]:
         # `mul_grad` and its like are their operator's backward kernel under Fluid's name.
         op_type = f"{op.backward_for.type}_backward" if op.backward_for else op.type
-        general = self.by_type.get(POINTWISE, []) if op.pointwise else []
-        return self.by_type.get(op_type, []) + general
+        general = self.by_type.get(POINTWISE, []) if is_pointwise(op) else []
+        return (self.by_type.get(op_type, []) if is_built_in(op) else []) + general
 
 
 class Backend:

@@ -2,8 +2,9 @@
 
 from refluid.ir import need
 from refluid.ops.context import Context
-from refluid.ops.definition import GRAD, REGISTRY, Op, lookup
+from refluid.ops.definition import GRAD, Op
 from refluid.ops.gradients import add_values
+from refluid.ops.registry import REGISTRY, lookup
 from refluid.ops.shapes import axis_of, fits, same_dtype, sequences, shapes_fit, size, total
 from refluid.ops.slots import (
     Slot,

@@ -1,7 +1,10 @@
 """Turning what users and files give for an attribute into the type that its operator declares."""
 
 import array
+import dis
+import inspect
 import operator
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -70,6 +73,45 @@ CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     Longs: _list_of(Longs, _integer),
 }
 """By annotation. A class member with any other annotation is not an attribute."""
+
+_TYPES = "bool, int, float, str, np.dtype, list[bool], list[int], list[float] or list[str]"
+
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """Those of a class and its bases, with strings evaluated."""
+    return {
+        name: _evaluated(annotation, base) if isinstance(annotation, str) else annotation
+        for base in reversed(cls.__mro__)
+        for name, annotation in inspect.get_annotations(base).items()
+    }
+
+
+def _evaluated(text: str, owner: type) -> Any:
+    """The text stays if it names what only a type checker sees, as no attribute's type does."""
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    try:
+        found = eval(text, {"np": np, "numpy": np, **module})
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return text
+    return _evaluated(found, owner) if isinstance(found, str) and found != text else found
+
+
+def untyped_members(cls: type, annotations: dict[str, Any]) -> frozenset[str]:
+    """The members that look like attributes, but have no attribute's type.
+
+    One that is private, is a ClassVar, or that a method assigns is plainly the class's own.
+    """
+    methods = [m for base in cls.__mro__ for m in vars(base).values() if inspect.isfunction(m)]
+    code = (each for method in methods for each in dis.get_instructions(method))
+    names = {n for n, a in annotations.items() if n[0] != "_" and "ClassVar" not in str(a)}
+    return frozenset(names and names - {c.argval for c in code if c.opname == "STORE_ATTR"})
+
+
+def unknown_type(op_type: str, name: str) -> str:
+    return (
+        f"{op_type}: {name} cannot be an attribute, as its type is none of {_TYPES}. "
+        "Give it one of those, or annotate it with ClassVar if it is no attribute"
+    )
 
 
 def stored_form(value: Any) -> Any:

@@ -3,21 +3,30 @@
 import builtins
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sized
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
+import numpy as np
+
 from refluid.ir import DtypeError, EnforceNotMet
-from refluid.ops.attributes import CONVERTERS, stored_form
+from refluid.ops.attributes import (
+    CONVERTERS,
+    annotations_of,
+    stored_form,
+    unknown_type,
+    untyped_members,
+)
+from refluid.ops.registry import BUILT_IN_TYPES, UNREGISTERED, register
+from refluid.ops.registry import REGISTRY as REGISTRY
+from refluid.ops.registry import UnknownOperator as UnknownOperator
+from refluid.ops.registry import lookup as lookup
 from refluid.ops.slots import Slot, floats, tensors
 
-REGISTRY: dict[str, type["Op"]] = {}
 GRAD = "@GRAD"
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class UnknownOperator(EnforceNotMet, ValueError, NotImplementedError):
-    """A program names an operator that refluid does not have."""
+_FREE_NAMES = "pointwise", "inner_nodes", "replace"  # for attributes too: see custom.py
 
 
 class Op:
@@ -33,7 +42,8 @@ class Op:
     - `grad`, or one `grad_x` for each input, builds the inputs' gradients from other operators.
     - `backward` is a kernel like `run` that computes them directly.
 
-    CONTRIBUTING.md has the details.
+    A user's class says `class relu(Op, replace=True)` to take a built-in's place, and
+    `class bent(Op, pointwise=True)` to fuse. CONTRIBUTING.md has the details.
     """
 
     type: ClassVar[str]
@@ -59,34 +69,58 @@ class Op:
 
     converters: ClassVar[dict[str, Callable[[Any], Any]]] = {}
 
-    def __init_subclass__(cls) -> None:
-        cls.converters = {
-            name: CONVERTERS[annotation]
-            for base in reversed(cls.__mro__)
-            for name, annotation in inspect.get_annotations(base).items()
-            if annotation in CONVERTERS and not hasattr(Op, name)
+    _built_in: ClassVar[bool] = True
+    _asked_to_fuse: ClassVar[bool] = False
+    _untyped: ClassVar[frozenset[str]] = frozenset()
+
+    def __init_subclass__(cls, replace: bool = False, pointwise: bool | None = None) -> None:
+        cls._built_in = (cls.backward_for or cls).__module__.startswith("refluid.")
+        if pointwise is not None:
+            cls._asked_to_fuse = pointwise
+        members = {
+            name: annotation
+            for name, annotation in annotations_of(cls).items()
+            if not hasattr(Op, name)
+            or (name in _FREE_NAMES and any(name in inspect.get_annotations(b) for b in _own(cls)))
         }
+        cls.converters = {n: CONVERTERS[a] for n, a in members.items() if a in CONVERTERS}
+        if not cls._built_in:
+            others = {n: a for n, a in members.items() if n not in cls.converters}
+            cls._untyped = untyped_members(cls, others)
         if cls.__name__[0].islower():
             cls.type = cls.__name__.rstrip("_")
-            REGISTRY[cls.type] = cls
+            for name in cls._untyped:
+                if not hasattr(cls, name):
+                    raise TypeError(unknown_type(cls.type, name))
+            register(cls, replace)
+        elif not cls._built_in:
+            UNREGISTERED[argument_name(cls.__name__)] = cls.__name__
+        if cls._built_in and hasattr(cls, "type"):
+            BUILT_IN_TYPES.add(cls.type)
 
     def __init__(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Attributes that the operator does not declare are ignored: files carry many."""
         attrs = self.respell(dict(attrs or {}))
+        for name in self._untyped:
+            if name in attrs and not np.array_equal(attrs[name], getattr(self, name, None)):
+                raise DtypeError(unknown_type(self.type, name))
         for name, convert in self.converters.items():
             if (value := attrs.get(name)) is not None:
                 try:
                     setattr(self, name, convert(value))
                 except (TypeError, ValueError):
                     raise DtypeError(f"{self.type}: {name} cannot be {value!r:.80}") from None
-            elif not hasattr(self, name):
+            elif not hasattr(self, name) or (
+                name in _FREE_NAMES and not any(name in vars(base) for base in _own(type(self)))
+            ):
                 raise EnforceNotMet(f"{self.type}: the attribute {name} is not given")
 
     @classmethod
     def variant(cls, name: str, **members: Any) -> builtins.type[Self]:
         """Define one operator of a family. Members that are numbers become its attributes."""
         declared = {key: type(v) for key, v in members.items() if isinstance(v, int | float)}
-        return type(name, (cls,), {"__annotations__": declared, **members})
+        module = sys._getframe(1).f_globals.get("__name__", "__main__")
+        return type(name, (cls,), {"__annotations__": declared, "__module__": module, **members})
 
     def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """Translate the attribute spellings of other versions of Fluid."""
@@ -115,11 +149,13 @@ class Op:
 
     def replace(self, **members: Any) -> Self:
         """A copy with some members replaced."""
+        return self.but(**members)
+
+    def but(self, **members: Any) -> Self:
+        """`replace` under its name in the first release, which a subclass may override."""
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **members)
         return copy
-
-    but = replace  # its name in the first release
 
     @property
     def sources(self) -> list[str]:
@@ -132,18 +168,13 @@ class Op:
         return [name for name, slot in self.outputs.items() if slot.differentiable]
 
 
+def _own(op: type[Op]) -> list[type]:
+    return [base for base in op.__mro__ if base is not Op]
+
+
 def per_operator(function: Function) -> Function:
     """Remember what is worked out from an operator's class."""
     return cast(Function, cache(function))
-
-
-def lookup(op_type: str) -> type[Op]:
-    """The registered operator of this name."""
-    if op_type not in REGISTRY:
-        raise UnknownOperator(
-            f"Operator {op_type!r} has not been registered: refluid does not have it yet"
-        )
-    return REGISTRY[op_type]
 
 
 @cache

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 from refluid.ir import DtypeError
-from refluid.ops.definition import Op, lookup
+from refluid.ops.definition import Op
+from refluid.ops.registry import lookup
 
 Slots = dict[str, list[Any]]
 
@@ -70,7 +71,7 @@ def apply_all(
     kind = lookup(op_type)
     inputs, attrs = {}, {}
     for key, value in arguments.items():
-        if key not in kind.inputs and key not in kind.converters:
+        if key not in kind.inputs and key not in kind.converters and key not in kind._untyped:
             raise TypeError(f"{op_type} has no input or attribute named {key!r}")
         if value is None:
             continue

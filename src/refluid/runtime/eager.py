@@ -98,7 +98,7 @@ class Call:
 
         wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
         given = {slot: len(values) for slot, values in inputs.items()}
-        self.step = Step(op.replace(wanted=wanted), given, counts, backend, optimize)
+        self.step = Step(Op.replace(op, wanted=wanted), given, counts, backend, optimize)
 
     def run(self, values: list[Eager], out: Slots, context: Context) -> Values:
         op, backend = self.step.op, self.step.backend
@@ -379,7 +379,7 @@ def tape_gradients(
         reads = node.call.reads
         slots = {reads[i]: None for i in node.call.sources if node.inputs[i][1] in needs_grad}
         if final and hasattr(op, "backward") and not op.backward_for:
-            op = op.replace(wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
+            op = Op.replace(op, wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
         if not retain_graph:
             node.release()
         for slot, parts in apply_vjp(op, outputs | inputs, given, slots, final):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from refluid.compiler.graph import Node, loop
 from refluid.compiler.graph.printer import format_graph
+from refluid.ops.custom import inner_nodes_of
 from refluid.runtime import plan, step
 from refluid.runtime.binding import Binding
 from refluid.runtime.interpreter import Instruction
@@ -38,7 +39,7 @@ def choice_of(binding: Binding) -> str:
     op = binding.op
     path = (
         "part by part"
-        if op.inner_nodes
+        if inner_nodes_of(op)
         else "step by step"
         if isinstance(op, loop)
         else "reference"

@@ -38,7 +38,7 @@ def assemble(
             {slot: len(symbols) for slot, symbols in side.items()}
             for side in (node.inputs, node.outputs)
         )
-        parts = assemble(node.op.inner_nodes, slots, backend, optimize)
+        parts = assemble(node.parts, slots, backend, optimize)
         instructions.append(
             Instruction(
                 node,

@@ -9,6 +9,7 @@ from refluid.compiler.unsupported import Unsupported
 from refluid.ir import VarType, need
 from refluid.ir.forking import cached_property
 from refluid.ops import Op
+from refluid.ops.custom import inner_nodes_of
 from refluid.ops.inference import check_inputs
 from refluid.runtime.binding import Binding, Signature, Values, densify
 from refluid.values import Spec
@@ -63,7 +64,7 @@ class Step:
 
     def _bind(self, tensors: Values, specs: list[Any], attributes: Any) -> Binding:
         """Run the shape rule, and take the first kernel that accepts."""
-        op, types = self.op.replace(**attributes) if attributes else self.op, self._types
+        op, types = Op.replace(self.op, **attributes) if attributes else self.op, self._types
         if types.key != (key := [spec and spec[1::2] for spec in specs]):
             types = self._types = self._check_types(key, specs)
         binding = Binding(op, self.signature)
@@ -90,7 +91,7 @@ class Step:
                 return binding.choose(kernel, tensors)
             except Unsupported as reason:
                 binding.refusals.append(f"{kernel.name}: {reason}")
-        if binding.op.inner_nodes:
+        if inner_nodes_of(binding.op):
             binding.runs_parts = True
         else:
             binding.use(self.backend.reference(binding.op))

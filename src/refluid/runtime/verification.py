@@ -4,7 +4,7 @@ from refluid.autodiff.dataflow import EMPTY, is_structural
 from refluid.formats.damage import DamagedFile
 from refluid.ir import BlockDesc, BlockRef, EnforceNotMet, OpDesc, ProgramDesc, need
 from refluid.ops import REGISTRY
-from refluid.ops.definition import UnknownOperator
+from refluid.ops.registry import UnknownOperator
 
 # A model is data. These would let it touch the user's files, or call the user's functions.
 _FORBIDDEN = {"save", "save_combine", "load", "load_combine", "py_func"}

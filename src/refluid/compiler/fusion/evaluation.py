@@ -24,7 +24,7 @@ Values = dict[Symbol, Tensor | None]
 def leaves(nodes: Iterable[Node]) -> Iterator[Node]:
     """The nodes, with each group replaced by its parts."""
     for node in nodes:
-        yield from leaves(node.op.inner_nodes) if node.op.inner_nodes else [node]
+        yield from leaves(node.parts) if node.parts else [node]
 
 
 def evaluate(node: Node, values: Values, rules: Mapping[str, Callable[..., Any]]) -> None:

@@ -14,6 +14,7 @@ from refluid.compiler.graph import Node
 from refluid.compiler.unsupported import require
 from refluid.ops import GRAD, Op
 from refluid.ops.control.rank_tables import RankTable
+from refluid.ops.custom import is_pointwise
 from refluid.ops.gradients import ABSENT
 from refluid.ops.math.broadcasting import aligned_shape
 from refluid.ops.math.mul import as_matrix
@@ -31,7 +32,9 @@ _TRACED_AS_WRITTEN = {
 
 
 def is_traceable(op: Op) -> bool:
-    return op.pointwise or op.type in RULES or (op.backward_for or op).type in _TRACED_AS_WRITTEN
+    return (
+        is_pointwise(op) or op.type in RULES or (op.backward_for or op).type in _TRACED_AS_WRITTEN
+    )
 
 
 def check_rows(node: Node, values: Values) -> None:

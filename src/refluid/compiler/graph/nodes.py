@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from refluid.autodiff.dataflow import Symbol, flatten
 from refluid.ir import OpDesc
 from refluid.ops import GRAD, Op
+from refluid.ops.custom import inner_nodes_of, is_built_in
 from refluid.ops.definition import data_inputs
 from refluid.ops.tracing import Slots
 
@@ -19,6 +20,11 @@ class Node:
     outputs: dict[str, list[Symbol]]
     origin: OpDesc | None = None  # the user's operator that it came from
     frees: list[Symbol] = field(default_factory=list)  # whose data nothing reads after it
+
+    @property
+    def parts(self) -> list["Node"]:
+        """Of a group, the nodes that it stands for."""
+        return inner_nodes_of(self.op)
 
     @property
     def reads(self) -> list[Symbol]:
@@ -38,9 +44,10 @@ class Node:
     @property
     def views(self) -> list[Symbol]:
         """The inputs whose memory an output may share."""
-        if self.op.inner_nodes:
-            return _viewed(self.op.inner_nodes, self.writes)
-        if body := getattr(self.op, "body", None):  # a carried value may pass straight through
+        if self.parts:
+            return _viewed(self.parts, self.writes)
+        # A loop's carried value may pass straight through.
+        if is_built_in(self.op) and (body := getattr(self.op, "body", None)):
             viewed = {*_viewed(body.graph.nodes, body.graph.results), *body.carried}
             given = [s for slot in ("Carried", "Scanned", "Captured") for s in self.inputs[slot]]
             return [outer for outer, inner in zip(given, body.parameters) if inner in viewed]

@@ -54,7 +54,7 @@ class _Printer:
         remark = self.remark(node)
         line = f"{indent}{self.listed(node.writes)} = {op.type}({', '.join(arguments)})"
         yield f"{line}  # {remark}" if remark else line
-        for part in op.inner_nodes:
+        for part in node.parts:
             yield from self.node(part, inner)
         if isinstance(op, loop):
             yield f"{inner}step({self.listed(op.body.parameters)}):"

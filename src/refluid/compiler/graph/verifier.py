@@ -26,8 +26,8 @@ def _verify_nodes(nodes: list[Node], parameters: Iterable[Symbol], results: list
         for symbol in node.writes:
             _check(symbol not in defined, node, f"writes {symbol} a second time")
             defined.add(symbol)
-        if op.inner_nodes:
-            _verify_nodes(op.inner_nodes, node.reads, node.writes)
+        if node.parts:
+            _verify_nodes(node.parts, node.reads, node.writes)
         if isinstance(op, loop):
             _verify_loop(node, op)
     _check(defined.issuperset(results), results, "are not all written")

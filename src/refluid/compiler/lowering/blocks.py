@@ -11,6 +11,7 @@ from refluid.compiler.lowering.shapes import ShapeTrackingGraph
 from refluid.compiler.lowering.while_to_scan import while_to_scan
 from refluid.ir import EnforceNotMet, Role, VarType
 from refluid.ops import apply
+from refluid.ops.custom import distinct_from_built_in
 from refluid.ops.tracing import Slots, tracing
 
 
@@ -42,7 +43,7 @@ class _Lowering:
                 if use.forward:
                     self._gradient(use, use.forward)
                 elif use.op:
-                    self.graph.trace(use.op, use.inputs, use.outputs, None)
+                    self.graph.trace(distinct_from_built_in(use.op), use.inputs, use.outputs, None)
                 else:
                     self._sub_block(use)
                 earlier = self.nodes_of[use.forward] if use.forward else []

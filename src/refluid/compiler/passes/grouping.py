@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from refluid.compiler.fusion.groups import Group, boundary_of, group_node
 from refluid.compiler.graph import Graph, Node, Symbol, UseDef
 from refluid.ir import VarType
+from refluid.ops.custom import is_pointwise
 
 LARGEST = 64  # nodes in a group, which bounds the time to compile it
 
@@ -50,7 +51,7 @@ def is_fusible(node: Node) -> bool:
     """Declarations may be wrong, but one node that a kernel refuses would spoil its whole group."""
     declared = [symbol.var for symbol in node.reads + node.writes if symbol.var]
     return (
-        node.op.pointwise
+        is_pointwise(node.op)
         and not node.takes_attributes
         and (node.op.type != "or_zeros" or bool(node.inputs.get("X")))
         and all(var.kind == VarType.LOD_TENSOR and var.dtype.kind != "i" for var in declared)

@@ -11,7 +11,7 @@ from refluid.fluid.framework.state import in_dygraph_mode
 from refluid.fluid.framework.varbase import ParamBase, VarBase
 from refluid.fluid.framework.variable import Parameter, Variable
 from refluid.ir import OpDesc
-from refluid.ops import lookup
+from refluid.ops import Op, lookup
 from refluid.ops.tracing import current_tracer
 
 if TYPE_CHECKING:
@@ -204,7 +204,7 @@ def _run_now(
 ) -> None:
     op = lookup(op_type)(attrs)
     if stop_gradient:
-        op = op.replace(differentiable=False)
+        op = Op.replace(op, differentiable=False)
     read, written = (
         {slot: as_list(given[slot]) for slot in slots if as_list(given.get(slot))}
         for given, slots in ((inputs, op.inputs), (outputs, op.outputs))

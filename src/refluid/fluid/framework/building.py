@@ -80,7 +80,7 @@ def infer_outputs(program: ProgramDesc, block: BlockDesc, desc: OpDesc, op: Op) 
                 missing = names[slot][given.index(None)]
                 raise EnforceNotMet(f"{slot} = {missing!r} is not a variable of this program")
         inferred = infer_declared(
-            op.replace(deferred=deferred, **_placeholders(op, specs)), inputs, program
+            Op.replace(op, deferred=deferred, **_placeholders(op, specs)), inputs, program
         )
     except (EnforceNotMet, IndexError, ValueError) as error:
         operands = [(s, var, Spec.declared(var)) for s in inputs for var in inputs[s] if var]
