@@ -20,7 +20,7 @@ _NO_DETECTION = "refluid has no detection operators"
 _NO_HDFS = "refluid reads and writes only local files"
 _NO_OLD_DECODER = "refluid has only its successor, layers.dynamic_decode"
 _NO_INTERNALS = "refluid lacks this part of Fluid's own machinery"
-_NO_DRAWING = "refluid shows a program with print(program) or `refluid inspect`"
+_NO_DRAWING = "refluid draws a program with debugger.draw_block_graphviz"
 
 _DETECTION_LAYERS = """anchor_generator bipartite_match box_clip box_coder box_decoder_and_assign
     collect_fpn_proposals density_prior_box detection_output distribute_fpn_proposals
@@ -95,16 +95,10 @@ _MODULES = {
             BeamSearchDecoder InitState StateCell TrainingDecoder""",
     },
     _NO_DRAWING: {
-        "contrib.model_stat": "| summary",
-        "contrib.op_frequence": "| op_freq_statistic",
-        "debugger": "| draw_block_graphviz pprint_block_codes pprint_program_codes",
         "graphviz": "| Graph GraphPreviewGenerator",
         "net_drawer": "| draw_graph",
     },
     _NO_INTERNALS: {
-        "default_scope_funcs": """| enter_local_scope find_var get_cur_scope leave_local_scope
-            scoped_function var""",
-        "dygraph_utils": "| _append_activation_in_dygraph _append_bias_in_dygraph",
         "multiprocess_utils": "| CleanupFuncRegistrar",
     },
 }
@@ -123,7 +117,6 @@ _NAMES = {
     },
     _NO_DETECTION: {"layers": _DETECTION_LAYERS},
     _NO_OLD_DECODER: {"contrib": "BeamSearchDecoder InitState StateCell TrainingDecoder"},
-    _NO_DRAWING: {"contrib": "op_freq_statistic summary"},
 }
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from refluid.fluid import spellings
+from refluid.fluid import dygraph_utils, spellings
 from refluid.fluid.dygraph import base
 from refluid.fluid.dygraph.base import (
     BackwardStrategy,

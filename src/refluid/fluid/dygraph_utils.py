@@ -1,0 +1,15 @@
+"""The two last steps of a layer, which hand-written imperative layers borrow."""
+
+from typing import Any
+
+from refluid.ops import apply
+
+
+def _append_bias_in_dygraph(input: Any, bias: Any = None, axis: int = 1) -> Any:
+    return input if bias is None else apply("elementwise_add", X=input, Y=bias, axis=axis)
+
+
+def _append_activation_in_dygraph(
+    input: Any, act: str | None = None, use_cudnn: Any = None, use_mkldnn: Any = None
+) -> Any:
+    return input if act is None else apply(act, X=input)
