@@ -17,6 +17,10 @@ def evaluate(formula, **inputs):
         return fluid.Executor().run(feed=feed, fetch_list=[formula(*variables)])[0]
 
 
+def reloaded(program):
+    return fluid.Program.parse_from_string(program.desc.serialize_to_string())
+
+
 OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.lt]
 
 
@@ -25,7 +29,7 @@ def test_operands_line_up_on_the_first_axis_if_the_right_one_has_a_batch(f, x_ra
     rng, rank = np.random.default_rng(0), max(x_rank, y_rank)
     x, y = (rng.uniform(1, 2, [2] * n) for n in (x_rank, y_rank))
     got = evaluate(f, x=([None, *x.shape[1:]], x), y=([2 if known else None, *y.shape[1:]], y))
-    if not known:
+    if not (known or (f is operator.lt and x_rank < y_rank)):  # Fluid refuses that comparison
         x, y = (each.reshape(each.shape + (1,) * (rank - each.ndim)) for each in (x, y))
     np.testing.assert_allclose(got, f(x, y))
 
@@ -35,6 +39,34 @@ def test_the_last_axes_line_up_if_only_they_can():
     assert (
         evaluate(operator.mul, x=([None, 2, 3], x), y=([None, 3], y)).tolist() == (x * y).tolist()
     )
+
+
+@pytest.mark.parametrize("copy", [lambda program: program, reloaded])
+@pytest.mark.parametrize("width", [3, 300])  # the wider one is fused
+def test_the_last_axes_line_up_for_a_batch_that_the_first_do_not_fit(width, copy):
+    with fluid.program_guard(program := fluid.Program()):
+        w, x = fluid.data("w", [width]), fluid.data("x", [None, width])
+        w.stop_gradient = x.stop_gradient = False
+        out = layers.square(w * x)
+        (d_w,) = fluid.gradients(out, w)
+        names = [out.name, d_w.name, fluid.gradients(d_w, x)[0].name]
+    program, executor, rng = copy(program), fluid.Executor(), np.random.default_rng(0)
+    assert program.global_block().ops[0].attr("axis") == 0  # all that Fluid reads
+    for rows in [width + 2, width, 2, width] * 3:
+        w, x = rng.random(width, "float32"), rng.random((rows, width), "float32")
+        got = executor.run(program, {"w": w, "x": x}, names)
+        w, summed = (w[:, None], 1) if rows == width else (w, 0)
+        for each, expected in zip(got, [(w * x) ** 2, (2 * w * x * x).sum(summed), 4 * w * x]):
+            np.testing.assert_allclose(each, expected, rtol=1e-4)
+
+
+def test_an_axis_that_is_asked_for_must_fit():
+    with pytest.raises(fluid.core.EnforceNotMet, match="from axis 0"):
+        evaluate(
+            lambda w, x: layers.elementwise_mul(w, x, axis=0),
+            w=([3], np.ones(3)),
+            x=([None, 3], np.ones((5, 3))),
+        )
 
 
 def test_the_gradient_follows_the_first_axis():

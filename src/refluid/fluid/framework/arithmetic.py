@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 
 from refluid.fluid.framework.indexing import Indexing
-from refluid.fluid.framework.state import in_program_of
-from refluid.ir import EnforceNotMet, to_dtype
+from refluid.fluid.framework.state import in_dygraph_mode, in_program_of
+from refluid.ir import to_dtype
 from refluid.ir.attributes import unwrapped
 from refluid.ops import Value, apply
-from refluid.ops.math.broadcasting import broadcast_shape
+from refluid.ops.math.broadcasting import FIRST_OR_LAST, broadcasts
 from refluid.ops.tracing import Operand, process_tracer
 
 UNNAMED = ""  # as a `name`, gives `tmp_0`, `tmp_1` and so on
+_NUMBERS = (int, float, np.number)
 _ORDERINGS = ("less_than", "less_equal", "greater_than", "greater_equal")
 
 
@@ -30,7 +31,7 @@ class Arithmetic(Indexing, Value):
             return apply("cast", UNNAMED, X=self, in_dtype=self.dtype, out_dtype=dtype)
 
     def _scales_by(self, other: Any) -> bool:
-        if not isinstance(other, int | float | np.number):
+        if not isinstance(other, _NUMBERS):
             return False
         if to_dtype(self.dtype).kind == "f":
             return True
@@ -42,15 +43,20 @@ class Arithmetic(Indexing, Value):
             return apply("scale", UNNAMED, X=self, scale=scale, bias=bias)
 
     def _binary(self, op_type: str, x: Any, y: Any) -> Any:
+        if in_dygraph_mode():  # every size is known, and there is no program to join
+            x, y = self._operands(op_type, x, y)
+            return apply(op_type, UNNAMED, X=x, Y=y)
         with in_program_of(self):
-            if x is not self:
-                x = self._like_me(x, self.shape)
-            elif op_type in _ORDERINGS and self._cannot_hold(y):
-                x = self.astype("float64")
-                y = x._like_me(y, [1])
-            else:
-                y = self._like_me(y, [1])
-            return apply(op_type, UNNAMED, X=x, Y=y, axis=_axis(x, y))
+            x, y = self._operands(op_type, x, y)
+            return apply(op_type, UNNAMED, X=x, Y=y, axis=_axis(op_type, x, y))
+
+    def _operands(self, op_type: str, x: Any, y: Any) -> tuple[Any, Any]:
+        """Both as variables of one dtype. One of them is this variable."""
+        if x is not self:
+            return self._like_me(x, self.shape), y
+        if op_type in _ORDERINGS and self._cannot_hold(y):
+            x = self.astype("float64")
+        return x, x._like_me(y, [1])
 
     def _cannot_hold(self, other: Any) -> bool:
         """Whether this variable holds integers, and the other operand is a fraction."""
@@ -109,12 +115,16 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _axis(x: Any, y: Any) -> int:
-    """Fluid's rule: if y's first size is unknown, the first axes line up, and else the last."""
+def _axis(op_type: str, x: Any, y: Any) -> int:
+    """Fluid's rule: if y's first size is unknown, the first axes line up, and else the last.
+
+    Where Fluid's rule refuses the shapes, now or at run time, the last axes line up too.
+    """
     if not y.shape or y.shape[0] != -1 or not getattr(process_tracer(), "lines_up_batches", False):
         return -1
-    try:
-        broadcast_shape(x.shape, y.shape, 0)
-    except EnforceNotMet:  # Fluid refuses these shapes, though their last axes may fit
+    if len(x.shape) == len(y.shape) or set(x.shape) == {1}:
+        return 0  # the axis makes no difference
+    is_comparison = not op_type.startswith("elementwise_")
+    if not broadcasts(x.shape, y.shape, 0) or (is_comparison and len(x.shape) < len(y.shape)):
         return -1
-    return 0
+    return FIRST_OR_LAST if broadcasts(x.shape, y.shape, -1) else 0

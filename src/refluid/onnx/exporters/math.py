@@ -132,7 +132,8 @@ def aligned_to_axis(x: Term, ndim: int, axis: int) -> Term:
 @exports(*_BINARY)
 def _elementwise(op: Any, x: Term, y: Term) -> Term:
     ndim = max(x.ndim, y.ndim)
-    return _BINARY[op.type](aligned_to_axis(x, ndim, op.axis), aligned_to_axis(y, ndim, op.axis))
+    axis = op.stored_attrs["axis"]  # as Fluid reads it: ONNX cannot choose at run time
+    return _BINARY[op.type](aligned_to_axis(x, ndim, axis), aligned_to_axis(y, ndim, axis))
 
 
 @exports("fused_elemwise_activation")

@@ -9,6 +9,7 @@ from refluid.ops import Op, Value, apply, constant, tensors
 from refluid.values import Array, Spec
 
 Shape = tuple[int, ...]
+FIRST_OR_LAST = -100  # as an axis: the first axes line up if their sizes fit, and else the last
 
 
 def aligned_shape(shape: Shape, ndim: int, axis: int) -> Shape:
@@ -21,10 +22,22 @@ def aligned_shape(shape: Shape, ndim: int, axis: int) -> Shape:
     return ((1,) * axis + shape + (1,) * ndim)[:ndim]
 
 
+def broadcasts(x: Shape, y: Shape, axis: int) -> bool:
+    """Whether two shapes may fit from axis 0 or -1."""
+    pairs = zip(x, y) if axis == 0 else zip(reversed(x), reversed(y))
+    return all(a == b or a in (1, -1) or b in (1, -1) for a, b in pairs)
+
+
+def _resolved(axis: int, x: Shape, y: Shape) -> int:
+    if axis != FIRST_OR_LAST:
+        return axis
+    return 0 if broadcasts(x, y, 0) else -1
+
+
 def broadcast_shape(x: Shape, y: Shape, axis: int) -> Shape:
     if x == y:
         return x
-    ndim, shape = max(len(x), len(y)), []
+    ndim, axis, shape = max(len(x), len(y)), _resolved(axis, x, y), []
     for a, b in zip(aligned_shape(x, ndim, axis), aligned_shape(y, ndim, axis)):
         if a != b and a not in (1, -1) and b not in (1, -1):
             raise EnforceNotMet(
@@ -39,7 +52,7 @@ def line_up(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
     """Views of two operands on which NumPy broadcasts as Fluid does."""
     if axis == -1 or x.ndim == y.ndim:
         return x, y
-    ndim = max(x.ndim, y.ndim)
+    ndim, axis = max(x.ndim, y.ndim), _resolved(axis, x.shape, y.shape)
     return x.reshape(aligned_shape(x.shape, ndim, axis)), y.reshape(
         aligned_shape(y.shape, ndim, axis)
     )
@@ -49,7 +62,8 @@ def sum_to(x: Array, shape: Shape, axis: int) -> Array:
     """Undo the broadcasting of an operand of this shape."""
     if x.shape == shape:
         return x
-    return x.sum(_spread_axes(shape, x.ndim, axis), x.dtype).reshape(shape)
+    axes = _spread_axes(shape, x.ndim, _resolved(axis, x.shape, shape))
+    return x.sum(axes, x.dtype).reshape(shape)
 
 
 @lru_cache(1024)
@@ -78,7 +92,8 @@ class broadcast_like(sum_like):
     """X broadcast to the shape of Like."""
 
     def run(self, x: Array, like_spec: Spec) -> Array:
-        lined_up = x.reshape(aligned_shape(x.shape, like_spec.ndim, self.axis))
+        axis = _resolved(self.axis, x.shape, like_spec.shape)
+        lined_up = x.reshape(aligned_shape(x.shape, like_spec.ndim, axis))
         return np.ascontiguousarray(np.broadcast_to(lined_up, like_spec.shape), like=x)
 
     def grad(self, x_spec: Value, d_out: Value) -> Value:

@@ -19,7 +19,7 @@ from refluid.ops import (
     sparse,
     tensors,
 )
-from refluid.ops.math.broadcasting import broadcast_shape, line_up
+from refluid.ops.math.broadcasting import FIRST_OR_LAST, broadcast_shape, line_up
 from refluid.ops.math.formulas import call, only
 from refluid.values import Array, SparseRows, Spec
 
@@ -31,6 +31,16 @@ class Elementwise(Op):
     pointwise = True
     axis: int = -1
     function: ClassVar[Callable[..., Any]]
+
+    def upgrade_attrs(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        is_either = attrs.get("or_last_axes") and attrs.get("axis") == 0
+        return attrs | {"axis": FIRST_OR_LAST} if is_either else attrs
+
+    @property
+    def stored_attrs(self) -> dict[str, Any]:
+        """Fluid must still read axis 0 where the last axes are allowed too."""
+        attrs = super().stored_attrs
+        return attrs | {"axis": 0, "or_last_axes": True} if self.axis == FIRST_OR_LAST else attrs
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
