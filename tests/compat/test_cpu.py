@@ -49,6 +49,19 @@ def test_a_script_set_for_a_gpu_runs_on_one_device(tmp_path):
     assert run(tmp_path, GPU_SCRIPT, CUDA_VISIBLE_DEVICES="0,1", CPU_NUM="2") == ""
 
 
+def test_the_flags_and_the_profiler_of_the_cuda_build(tmp_path):
+    program = """
+import paddle.fluid as fluid
+fluid.set_flags({"FLAGS_cudnn_deterministic": 1})
+print(*fluid.get_flags(["FLAGS_cudnn_deterministic", "FLAGS_gpu_memory_limit_mb"]).values())
+x = fluid.data("x", [1])
+with fluid.profiler.cuda_profiler("trace", "csv"):
+    fluid.Executor(fluid.CUDAPlace(0)).run(feed={"x": [1.0]}, fetch_list=[fluid.layers.tanh(x)])
+"""
+    assert run(tmp_path, program, FLAGS_gpu_memory_limit_mb="64").startswith("True 64\n")
+    assert '"tanh"' in (tmp_path / "trace").read_text()
+
+
 @pytest.mark.parametrize(("given", "seen"), [(None, "0"), ("4,5", "4"), ("", "")])
 def test_the_visible_devices(tmp_path, given, seen):
     environment = {} if given is None else {"CUDA_VISIBLE_DEVICES": given}

@@ -33,6 +33,21 @@ _FLAGS: dict[str, Any] = {
     "FLAGS_use_mkldnn": False,
     "FLAGS_use_pinned_memory": True,
     "FLAGS_use_system_allocator": False,
+    # Only Fluid's CUDA build has these.
+    "FLAGS_conv_workspace_size_limit": 512,
+    "FLAGS_cudnn_batchnorm_spatial_persistent": False,
+    "FLAGS_cudnn_deterministic": False,
+    "FLAGS_cudnn_exhaustive_search": False,
+    "FLAGS_eager_delete_scope": True,
+    "FLAGS_enable_cublas_tensor_op_math": False,
+    "FLAGS_fast_eager_deletion_mode": True,
+    "FLAGS_fraction_of_cuda_pinned_memory_to_use": 0.5,
+    "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
+    "FLAGS_gpu_memory_limit_mb": 0,
+    "FLAGS_initial_gpu_memory_in_mb": 0,
+    "FLAGS_reallocate_gpu_memory_in_mb": 0,
+    "FLAGS_selected_gpus": "",
+    "FLAGS_sync_nccl_allreduce": True,
 }
 
 

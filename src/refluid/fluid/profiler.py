@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -133,9 +133,12 @@ def profiler(
         stop_profiler(sorted_key, profile_path)
 
 
-def cuda_profiler(output_file: str, output_mode: str | None = None, config: Any = None) -> Any:
-    """Not available: use `profiler`."""
-    raise NotImplementedError('cuda_profiler needs NVIDIA\'s nvprof; use profiler("All") instead')
+def cuda_profiler(
+    output_file: str, output_mode: str | None = None, config: Any = None
+) -> AbstractContextManager[None]:
+    """`profiler`, with its trace in `output_file` instead of nvprof's counters."""
+    _check_choice("output_mode", output_mode, (None, "csv", "kvp"))
+    return profiler("GPU", profile_path=output_file)
 
 
 def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
