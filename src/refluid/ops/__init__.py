@@ -37,6 +37,7 @@ from refluid.ops import (
     nn,
     optimizers,
     paddle2,
+    quantization,
     random,
     readers,
     recurrent,
