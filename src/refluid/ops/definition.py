@@ -19,9 +19,6 @@ from refluid.ops.attributes import (
     untyped_members,
 )
 from refluid.ops.registry import BUILT_IN_TYPES, UNREGISTERED, register
-from refluid.ops.registry import REGISTRY as REGISTRY
-from refluid.ops.registry import UnknownOperator as UnknownOperator
-from refluid.ops.registry import lookup as lookup
 from refluid.ops.slots import Slot, floats, tensors
 
 GRAD = "@GRAD"

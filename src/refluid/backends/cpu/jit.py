@@ -2,10 +2,9 @@
 
 import hashlib
 import inspect
-import pickle
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -16,6 +15,7 @@ from numba import types
 from numba.extending import typeof_impl
 from numpy.typing import NDArray
 
+from refluid.backends.cpu.disk_cache import DiskCache
 from refluid.backends.cpu.target import REGISTER_LANES, REGISTERS
 from refluid.ir.forking import cached_property, no_fork
 
@@ -40,8 +40,8 @@ _OPTIONS = {
 class Compiled:
     """A function that Numba compiles when Python or another such function first calls it."""
 
-    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
-        self.function, self.options = function, options
+    def __init__(self, function: Callable[..., Any], cache: bool = False, **options: bool) -> None:
+        self.function, self.is_cached, self.options = function, cache, options
         self.__doc__ = function.__doc__
         # Numba names a cache entry after the function, and watches only that function's file.
         function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)))
@@ -54,18 +54,12 @@ class Compiled:
         with no_fork:
             if ready := vars(self).get("dispatcher"):  # another thread was first
                 return ready
-            try:
-                return self._compile(signature, self.options)
-            except (RuntimeError, OSError):  # the cache has no folder to write to, or no space
-                return self._compile(signature, {**self.options, "cache": False})
-
-    def _compile(self, signature: tuple[Any, ...], options: dict[str, bool]) -> Any:
-        njit: Any = partial(numba.njit, **_OPTIONS, **options)
-        try:
-            return njit([signature])(self.function)
-        except (EOFError, pickle.UnpicklingError):  # its file in the cache is empty or cut off
-            njit(self.function).recompile()  # given no signature, this only empties the entry
-            return njit([signature])(self.function)
+            dispatcher = numba.njit(**_OPTIONS, **self.options)(self.function)
+            if self.is_cached:
+                dispatcher._cache = DiskCache(self.function)
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
+            return dispatcher
 
     # Calling this object calls the machine code, with no Python frame in between.
     __call__: Any = property(attrgetter("dispatcher"))

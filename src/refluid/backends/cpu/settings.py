@@ -1,4 +1,4 @@
-"""The environment variables that tune the CPU back end. None of them changes a result."""
+"""The environment variables that tune the CPU back end. No result depends on them."""
 
 import os
 
@@ -19,6 +19,12 @@ def retains_memory() -> bool:
 def embedding_cache_bytes() -> int:
     """How much each recurrence that is fed by an embedding may keep of projected rows."""
     return _number("REFLUID_EMBEDDING_CACHE_MB", 32) << 20
+
+
+def compiles() -> bool:
+    """False under NUMBA_DISABLE_JIT=1, where a kernel's loops would run as plain Python."""
+    value = os.environ.get("NUMBA_DISABLE_JIT", "").strip()
+    return not (value.isdecimal() and int(value))
 
 
 def _number(name: str, default: int) -> int:

@@ -3,15 +3,16 @@
 import importlib
 import pkgutil
 
-from refluid.backends.cpu import boxes, conv, gemm, jit, rnn, rows
+from refluid.backends import cpu
+from refluid.backends.cpu import jit, settings
 from refluid.ir.forking import no_fork
 
 
 def warm_up() -> int:
     """Compile every kernel, or load it from the cache. Returns how many there are."""
+    if not settings.compiles():
+        return 0
     with no_fork:
-        importlib.import_module(f"{__package__}.spin")
-        for package in boxes, conv, gemm, rnn, rows:
-            for module in pkgutil.iter_modules(package.__path__):
-                getattr(package, module.name)
+        for module in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
+            importlib.import_module(module.name)
     return len([kernel.dispatcher for kernel in jit.KERNELS])
