@@ -67,7 +67,10 @@ class Backend:
     array_type: type = np.ndarray
 
     def reference(self, op: Op) -> Callable[..., Any]:
-        """The operator's own kernel, as a bound method that takes this back end's arrays."""
+        """The operator's own kernel, as a bound method that takes this back end's arrays.
+
+        If it has a `remark`, `refluid explain` prints that.
+        """
         return op.run
 
     def running(self, place: Place) -> AbstractContextManager[Any]:

@@ -42,7 +42,7 @@ def choice_of(binding: Binding) -> str:
         if inner_nodes_of(op)
         else "step by step"
         if isinstance(op, loop)
-        else "reference"
+        else getattr(binding.function, "remark", "reference")
     )
     return f"{path} ({'; '.join(binding.refusals)})" if binding.refusals else path
 
