@@ -69,6 +69,32 @@ def test_old_code_gives_its_old_result(results, expression):
     assert results[expression] == OLD_RESULTS[expression]
 
 
+@pytest.mark.parametrize(
+    ("seed", "expected"),
+    [
+        ("0", [0, -8032025934404726506, 6766637294834280856, 4954367630624915103]),
+        ("1", [0, -9053348320213932858, 1183748883339102383, 5557266876489746846]),
+    ],
+)
+def test_text_has_its_old_hash_under_a_seed(monkeypatch, seed, expected):
+    monkeypatch.setenv("PYTHONHASHSEED", seed)
+    program = "print([hash(text) for text in ('', 'c7', b'12345678', '\\xe9')])"
+    assert run("--legacy", "-c", program) == (str(expected), "")
+
+
+def test_the_old_hash_takes_any_text_and_leaves_containers_alone(monkeypatch):
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    program = r"""
+import collections, numpy
+class Odd(str):
+    __hash__ = lambda self: 7
+print(hash(numpy.str_("\u767e\u5ea6")), hash("a\U0001f600"), hash(5), hash(Odd("a")))
+print({"a": 1}[collections.UserString("a")])
+"""
+    expected = "-2402080618026634684 -6723008209643320371 5 7\n1"
+    assert run("--legacy", "-c", program) == (expected, "")
+
+
 def test_no_library_is_imported_for_its_patch():
     program = (
         "import sys; print({'numpy', 'PIL', 'yaml', 'scipy', 'google.protobuf'} & {*sys.modules})"

@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 
 from refluid.compat.import_hooks import when_imported
-from refluid.compat.legacy import arrays, libraries, stdlib  # noqa: F401  (importing registers)
+from refluid.compat.legacy import arrays, hashing, libraries, stdlib  # noqa: F401  (they register)
 from refluid.compat.legacy.patches import ADAPTERS, REMOVED, absent_names, patch
 
 _MODULES_FOLDER = os.path.join(os.path.dirname(__file__), "modules")
