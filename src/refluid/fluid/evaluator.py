@@ -97,4 +97,4 @@ class EditDistance(Evaluator):
 
 
 class DetectionMAP(metrics.DetectionMAP, Evaluator):
-    """Mean average precision of boxes. It needs the detection operators, which refluid lacks."""
+    """`metrics.DetectionMAP`, under its older name."""

@@ -1,10 +1,16 @@
 """Measures of a model that gather over many batches, from the arrays that runs give."""
 
 import copy
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+
+from refluid.fluid import layers, unique_name
+from refluid.fluid.framework import Program, program_guard
+from refluid.fluid.initializer import Constant
+from refluid.fluid.layer_helper import LayerHelper
 
 __all__ = [
     "Accuracy",
@@ -244,7 +250,7 @@ class Auc(MetricBase):
 
 
 class DetectionMAP:
-    """Mean average precision of boxes. It needs the detection operators, which refluid lacks."""
+    """Mean average precision of detections, gathered inside the program. `gt_box` has a LoD."""
 
     def __init__(
         self,
@@ -258,16 +264,34 @@ class DetectionMAP:
         evaluate_difficult: bool = True,
         ap_version: str = "integral",
     ) -> None:
-        raise _no_detection()
+        self.helper = LayerHelper("map_eval")
+        columns = [each for each in (gt_label, gt_difficult) if each is not None]
+        label = layers.concat([*(layers.cast(each, gt_box.dtype) for each in columns), gt_box], 1)
+        options = class_num, background_label, overlap_threshold, evaluate_difficult
+        measure: Any = partial(layers.detection.detection_map, ap_version=ap_version)
+        self.cur_map = measure(input, label, *options)
+        self.states = [
+            self._variable("accum_pos_count", "int32"),
+            self._variable("accum_true_pos", "float32"),
+            self._variable("accum_false_pos", "float32"),
+        ]
+        self.has_state = self._variable("has_state", "int32", [1])
+        self.helper.set_variable_initializer(self.has_state, Constant(0))
+        self.accum_map = measure(input, label, *options, self.has_state, self.states, self.states)
+        layers.fill_constant([1], "int32", 1, out=self.has_state)
 
-    def get_map_var(self) -> Any:
+    def _variable(self, suffix: str, dtype: str, shape: list[int] | None = None) -> Any:
+        name = f"{unique_name.generate(self.helper.name)}_{suffix}"
+        return self.helper.create_variable(name=name, persistable=True, dtype=dtype, shape=shape)
+
+    def get_map_var(self) -> tuple[Any, Any]:
         """The measure for one batch, and for all since the last `reset`."""
-        raise _no_detection()
+        return self.cur_map, self.accum_map
 
-    def reset(self, executor: Any, reset_program: Any = None) -> None:
+    def reset(self, executor: Any, reset_program: Program | None = None) -> None:
         """Forget every batch."""
-        raise _no_detection()
-
-
-def _no_detection() -> NotImplementedError:
-    return NotImplementedError("DetectionMAP needs detection_map, which refluid does not have yet")
+        program = reset_program or Program()
+        with program_guard(program):
+            has_state = program.global_block()._clone_variable(self.has_state)
+            layers.fill_constant([1], "int32", 0, out=has_state)
+        executor.run(program)

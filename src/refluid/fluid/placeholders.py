@@ -16,18 +16,10 @@ NO_SERVERS = (
 )
 _NO_MIXED_PRECISION = "refluid has no mixed precision. Train in float32"
 _NO_COMPRESSION = "refluid has no quantisation, pruning or distillation tools"
-_NO_DETECTION = "refluid has no detection operators"
 _NO_HDFS = "refluid reads and writes only local files"
 _NO_OLD_DECODER = "refluid has only its successor, layers.dynamic_decode"
 _NO_INTERNALS = "refluid lacks this part of Fluid's own machinery"
 _NO_DRAWING = "refluid draws a program with debugger.draw_block_graphviz"
-
-_DETECTION_LAYERS = """anchor_generator bipartite_match box_clip box_coder box_decoder_and_assign
-    collect_fpn_proposals density_prior_box detection_output distribute_fpn_proposals
-    generate_mask_labels generate_proposal_labels generate_proposals iou_similarity
-    locality_aware_nms matrix_nms multi_box_head multiclass_nms polygon_box_transform prior_box
-    retinanet_detection_output retinanet_target_assign roi_perspective_transform rpn_target_assign
-    sigmoid_focal_loss ssd_loss target_assign yolo_box yolov3_loss"""
 
 # For each reason, the modules that it stands for: "submodules | names". A submodule is another
 # name for its package. Parents come before their children.
@@ -89,7 +81,6 @@ _MODULES = {
             _out_scale_op_list""",
         "contrib.slim.searcher": "controller | EvolutionaryController SAController",
     },
-    _NO_DETECTION: {"layers.detection": f"| {_DETECTION_LAYERS} detection_map"},
     _NO_OLD_DECODER: {
         "contrib.decoder": """beam_search_decoder |
             BeamSearchDecoder InitState StateCell TrainingDecoder""",
@@ -115,7 +106,6 @@ _NAMES = {
         "contrib": "Compressor QuantizeTranspiler",
         "framework": "IrGraph IrNode IrOpNode IrVarNode",
     },
-    _NO_DETECTION: {"layers": _DETECTION_LAYERS},
     _NO_OLD_DECODER: {"contrib": "BeamSearchDecoder InitState StateCell TrainingDecoder"},
 }
 

@@ -24,6 +24,7 @@ _RENAMED_OPERATORS = {
     "memcpy": "assign",
     "share_data": "assign",
     "squeeze2": "squeeze_v2",
+    "yolo_box": "yolo_box_v2",
 }
 _RENAMED_ATTRIBUTES = {
     "flip": {"axis": "dims"},

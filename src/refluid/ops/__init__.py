@@ -31,6 +31,7 @@ from refluid.ops.value import Value
 from refluid.ops import (
     collective,
     control,
+    detection,
     files,
     losses,
     math,

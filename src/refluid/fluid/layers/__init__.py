@@ -12,6 +12,7 @@ from refluid.fluid.layers.creation import *
 from refluid.fluid.layers.decode_helpers import *
 from refluid.fluid.layers.decoders import *
 from refluid.fluid.layers.dense import *
+from refluid.fluid.layers.detection import *
 from refluid.fluid.layers.distributions import *
 from refluid.fluid.layers.elementwise import *
 from refluid.fluid.layers.features import *

@@ -1,4 +1,4 @@
-"""Greedy non-maximum suppression (NMS)."""
+"""Non-maximum suppression (NMS) among the boxes of one class: greedy, soft, and by merging."""
 
 from collections.abc import Callable
 
@@ -58,6 +58,36 @@ def suppress(
         worst = np.maximum(worst[1:], overlap(boxes[waiting[1:]], boxes[waiting[0]], normalized))
         waiting, worst = waiting[1:][worst <= bound], worst[worst <= bound]
     return np.array(kept, np.int64)
+
+
+def decays(boxes: Array, gaussian: bool, sigma: float, normalized: bool) -> Array:
+    """Matrix NMS: what is left of the score of each box. They come best first.
+
+    A better box takes more the more it overlaps, and less the more it is overlapped itself.
+    """
+    overlaps = np.triu(overlap(boxes[:, None], boxes, normalized), 1)  # [better, worse]
+    suffered = np.fmax(overlaps, 0).max(0, initial=0)[:, None]
+    if gaussian:
+        left = np.exp((suffered * suffered - overlaps * overlaps) * sigma)
+    else:
+        left = (1 - overlaps) / (1 - suffered)
+    return np.fmin(left, 1).min(0, initial=1)
+
+
+def merge_runs(boxes: Array, scores: Array, threshold: float, normalized: bool) -> Array:
+    """Merge each box into the one before it, if they overlap. Returns where the runs start.
+
+    There, in place, the box becomes the run's mean weighted by score, and the score its sum.
+    """
+    starts: list[int] = []
+    for i in range(len(boxes)):
+        if i and overlap(boxes[i], boxes[first := starts[-1]], normalized) > threshold:
+            total = scores[i] + scores[first]
+            boxes[first] = (boxes[i] * scores[i] + boxes[first] * scores[first]) / total
+            scores[first] = total
+        else:
+            starts.append(i)
+    return np.array(starts, np.int64)
 
 
 class Suppressing(Op):
