@@ -198,6 +198,7 @@ CONTEXT = ""
 def _slots_by_argument(op: type[Op]) -> dict[str, str]:
     gradients = [slot + GRAD for slot in op.outputs]
     slots = {argument_name(slot): slot for slot in (*gradients, *op.outputs, *op.inputs)}
+    slots |= {name.replace("ro_i", "roi"): slot for name, slot in slots.items()}  # ROIs is `rois`
     return slots | {"ctx": CONTEXT}
 
 
