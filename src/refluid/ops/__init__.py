@@ -42,6 +42,7 @@ from refluid.ops import (
     random,
     readers,
     recurrent,
+    regions,
     sequence,
     tagging,
     tensor,

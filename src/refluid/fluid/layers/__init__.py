@@ -31,6 +31,7 @@ from refluid.fluid.layers.products import *
 from refluid.fluid.layers.readers import *
 from refluid.fluid.layers.recurrent import *
 from refluid.fluid.layers.reductions import *
+from refluid.fluid.layers.regions import *
 from refluid.fluid.layers.resizing import *
 from refluid.fluid.layers.sampling import *
 from refluid.fluid.layers.searching import *
