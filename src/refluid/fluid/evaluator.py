@@ -27,7 +27,7 @@ class Evaluator:
         """Set the totals to zero."""
         program = reset_program or Program()
         with program_guard(program):
-            for state in map(program.global_block()._clone_variable, self.states):
+            for state in self._states_in(program):
                 apply("fill_constant", shape=state.shape, dtype=state.dtype, out=state)
         executor.run(program)
 
@@ -44,10 +44,8 @@ class Evaluator:
         state = self._create_state(suffix, value.dtype, [1])
         return apply("sum", X=[state, value], out=state)
 
-    def _totals(self, executor: Executor, program: Program | None) -> list[Any]:
-        program = program or Program()
-        fetches = [program.global_block()._clone_variable(state) for state in self.states]
-        return executor.run(program, fetch_list=fetches)
+    def _states_in(self, program: Program) -> list[Any]:
+        return [program.global_block()._clone_variable(state) for state in self.states]
 
 
 class ChunkEvaluator(Evaluator):
@@ -70,7 +68,8 @@ class ChunkEvaluator(Evaluator):
         self.num_correct_chunks = self._total_of("num_correct_chunks", correct)
 
     def eval(self, executor: Executor, eval_program: Program | None = None) -> Any:
-        scores = metrics.chunk_scores(*self._totals(executor, eval_program))
+        program = eval_program or Program()
+        scores = metrics.chunk_scores(*executor.run(program, fetch_list=self._states_in(program)))
         return tuple(np.array(score, "float32").reshape(1) for score in scores)
 
 
@@ -92,8 +91,9 @@ class EditDistance(Evaluator):
         self.instance_error = self._total_of("instance_error", wrong)
 
     def eval(self, executor: Executor, eval_program: Program | None = None) -> Any:
-        total, count, wrong = (x.astype("float32") for x in self._totals(executor, eval_program))
-        return total / count, wrong / count
+        program = eval_program or Program()
+        total, count, wrong = (x.astype("float32") for x in self._states_in(program))
+        return tuple(executor.run(program, fetch_list=[total / count, wrong / count]))
 
 
 class DetectionMAP(metrics.DetectionMAP, Evaluator):
