@@ -173,6 +173,8 @@ def test_backward_needs_a_value():
 def test_backward_does_not_ignore_a_gradient():
     with pytest.raises(TypeError, match="takes no gradient"):
         (leaf(1) * 2).backward(leaf(3))
+    ((x := leaf(1)) * 2).backward(np.ones(1))
+    assert x.gradient() == 2
 
 
 def test_a_declarative_function_takes_arrays_by_keyword():

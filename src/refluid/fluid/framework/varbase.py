@@ -140,8 +140,10 @@ class VarBase(Arithmetic, Eager):
 
         It replaces their earlier gradients, and frees the graph unless that is to be retained.
         """
-        if isinstance(backward_strategy, VarBase | np.ndarray):
-            raise TypeError("backward takes no gradient; multiply by it first, or use dygraph.grad")
+        if isinstance(given := backward_strategy, VarBase | np.ndarray):
+            weights = given.numpy() if isinstance(given, VarBase) else given
+            if (weights != 1).any():  # ones ask for the gradient of the sum
+                raise TypeError("backward takes no gradient but ones; multiply by it first")
         data, spec, _ = self.tensor
         need(data is not None, f"the variable {self.name!r} has no value yet")
         ones = Eager(dense(np.ones(spec.shape, spec.dtype), spec.lod))
