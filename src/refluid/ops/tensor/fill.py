@@ -7,6 +7,7 @@ import numpy as np
 from refluid.ir import Longs
 from refluid.ops import Op, axis_of, constant, many, need, size, stands_for, tensors
 from refluid.values import Array, Spec
+from refluid.values.device import on_host
 
 
 class Source(Op):
@@ -53,7 +54,7 @@ class fill_constant(Source):
             exact = int if self.str_value.lstrip("-").isdigit() else float
             value = exact(self.str_value) if self.str_value else self.value
         out = np.empty(whole_shape(spec), self.dtype)
-        out[...] = np.asarray(value)
+        out[...] = np.asarray(on_host(value))
         return out
 
     def run(self, value_tensor: Array | None, out_spec: Spec) -> Array:
