@@ -7,7 +7,8 @@ from typing import Any, Self
 from refluid.fluid.across_ranks import prepared
 from refluid.fluid.data_parallel import Replicas, Roles, merged, shares
 from refluid.fluid.executor import Executor, _fetched, pruned
-from refluid.fluid.framework import Program, as_list, cpu_places
+from refluid.fluid.framework import IrGraph, Program, as_list, cpu_places
+from refluid.fluid.framework.graph import Graph
 from refluid.ir import OpDesc
 from refluid.values import CUDAPlace, Scope
 
@@ -71,9 +72,13 @@ _Scale = BuildStrategy.GradientScaleStrategy
 class CompiledProgram:
     """A program that `Executor.run` takes in its place."""
 
-    def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
+    def __init__(self, program_or_graph: Program | Graph, build_strategy: Any = None) -> None:
+        if isinstance(program_or_graph, Graph):
+            program_or_graph = IrGraph(program_or_graph).to_program()
         if not isinstance(program_or_graph, Program):
-            raise TypeError(f"CompiledProgram takes a Program, not {program_or_graph!r:.60}")
+            raise TypeError(
+                f"CompiledProgram takes a Program or a core.Graph, not {program_or_graph!r:.60}"
+            )
         self._program, self._build_strategy = program_or_graph, build_strategy or BuildStrategy()
         self._snapshot = program_or_graph.clone()
         self._is_data_parallel = False

@@ -11,6 +11,15 @@ from refluid.fluid.framework.descs import BlockDescView as BlockDesc
 from refluid.fluid.framework.descs import OpDescView as OpDesc
 from refluid.fluid.framework.descs import ProgramDescView as ProgramDesc
 from refluid.fluid.framework.descs import VarDescView as VarDesc
+from refluid.fluid.framework.graph import (
+    Graph,
+    Node,
+    build_adjacency_list,
+    graph_num,
+    graph_safe_remove_nodes,
+    has_circle,
+    topology_sort,
+)
 from refluid.fluid.framework.varbase import VarBase
 from refluid.fluid.inference import (
     AnalysisConfig,

@@ -57,7 +57,11 @@ class _Lowering:
             for given in flatten(use.inputs)
             if (name := primal_name(given.name)) in results
         ]
-        outputs = [(sources.get(primal_name(s.name)), s) for s in flatten(use.outputs)]
+        outputs = [
+            (sources.get(primal_name(s.name)) or _stand_in(forward, slot, s), s)
+            for slot, given in use.outputs.items()
+            for s in given
+        ]
         final = self.optimize and use not in self.differentiated
         found = Differentiator(set(use.desc.attrs.get("stopped", ())), final).gradients(
             self.nodes_of[forward], seeds, [source for source, _ in outputs if source]
@@ -134,6 +138,14 @@ class _Lowering:
             apply(
                 "with_entries", X=steps, Array=before, Steps=inputs["Steps"], first=first, out=after
             )
+
+
+def _stand_in(forward: Use, slot: str, gradient: Symbol) -> Symbol | None:
+    """What a rewrite gave an operator in place of a gradient's variable: `x.quantized` for `x`."""
+    given = forward.inputs.get(primal_name(slot), forward.sources)
+    if len(given) > 1:
+        given = [each for each in given if each.name.startswith(primal_name(gradient.name) + ".")]
+    return min(given, key=lambda each: len(each.name), default=None)
 
 
 def _fresh(local: Symbol) -> Symbol:

@@ -6,6 +6,8 @@ from typing import Any
 
 from refluid.fluid.framework import state
 from refluid.fluid.framework.block import Block
+from refluid.fluid.framework.ir_graph import IrGraph
+from refluid.fluid.framework.ir_nodes import IrNode, IrOpNode, IrVarNode
 from refluid.fluid.framework.op_protos import OpProtoHolder
 from refluid.fluid.framework.operator import Operator, as_list
 from refluid.fluid.framework.program import Program
