@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from refluid.ops import Op, constant, floats, need, numbers, size, tensors
+from refluid.ops import Op, constant, floats, need, numbers, tensors
 from refluid.values import Array, Spec
 
 
@@ -47,8 +47,8 @@ class Priors(Op):
         centers = (cells(height, width).astype(dtype) + self.offset) * steps
         boxes = np.tile(centers, 2)[:, :, None] + self.outlines(steps).astype(dtype)
         boxes = np.clip(boxes / np.tile(extent, 2), *np.array(self.limits(), dtype))
-        variances = np.full(boxes.shape, self.variances, dtype)
-        return boxes.reshape(boxes_spec.shape), variances.reshape(boxes_spec.shape)
+        boxes = boxes.reshape(boxes_spec.shape)
+        return boxes, np.full(boxes.shape, self.variances, dtype)
 
 
 def cells(height: int, width: int) -> Array:
@@ -113,7 +113,7 @@ class density_prior_box(Priors):
         _need_positive(fixed_sizes=sizes, densities=densities, fixed_ratios=self.fixed_ratios)
         need(len(sizes) == len(densities), f"{len(sizes)} sizes have {len(densities)} densities")
         boxes, _ = super().infer(input, image)
-        boxes = boxes.replace([size(boxes.shape[:3]), 4]) if self.flatten_to_2d else boxes
+        boxes = boxes.replace([-1, 4]) if self.flatten_to_2d else boxes
         return boxes, boxes
 
     def limits(self) -> tuple[list[float], list[float]]:

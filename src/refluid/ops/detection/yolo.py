@@ -27,7 +27,7 @@ _LEAST_SIDE = 1e-6  # a box with less is padding
 
 
 class Head(Op):
-    """What decoding and the loss share. `anchors` lists widths and heights in the input's pixels."""
+    """What decoding and the loss share. `anchors` lists widths and heights, in pixels."""
 
     class_num: int
     anchors: list[int] = []
