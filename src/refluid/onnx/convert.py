@@ -107,13 +107,13 @@ class _Walk:
         self.refused = refused
 
     def through(self, graph: lowered.Graph) -> None:
-        read = set(graph.reads())
+        uses = lowered.UseDef(graph)
         for node in graph.nodes:
             assert node.origin
             if node.origin.type in self.refused or not all(s in self.terms for s in node.reads):
                 continue
             inputs = {slot: [self.terms[s] for s in given] for slot, given in node.inputs.items()}
-            wanted = [slot for slot, given in node.outputs.items() if not read.isdisjoint(given)]
+            wanted = [slot for slot, given in node.outputs.items() if uses.readers(*given)]
             try:
                 if node.origin.type == "recurrent":
                     outputs = self._recurrent(node.op, inputs)
@@ -162,6 +162,7 @@ class _Walk:
 
 
 def _export(op: Op, inputs: dict[str, list[Term]], wanted: list[str]) -> dict[str, list[Term]]:
+    need(op.type in EXPORTERS, "a custom operator has replaced it")
     function, may_be_computed = EXPORTERS[op.type]
     op, computed = _with_given_attributes(op, inputs)
     for name in computed:
