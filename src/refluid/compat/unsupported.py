@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from refluid.fluid.placeholders import NO_SERVERS, placeholder
+from refluid.fluid.placeholders import placeholder
 
 _NO_CPP = "refluid has no C++ headers or libraries. Write the operator in Python, with refluid.Op"
 _NO_IMAGE_TOOLS = "refluid lacks these image tools. Use paddle.dataset.image, Pillow or OpenCV"
@@ -17,7 +17,6 @@ _EMPTY = "", ""  # as it is in Fluid
 _MODULES = {
     "paddle.device": _EMPTY,
     "paddle.distributed.cloud_utils": (_NO_CLUSTER_TOOLS, "get_cloud_cluster get_trainers_num"),
-    "paddle.distributed.launch_ps": (NO_SERVERS, "launch parse_args start_procs"),
     "paddle.distributed.utils": (
         _NO_CLUSTER_TOOLS,
         """Cluster Hdfs JobServer Pod Trainer TrainerProc add_arguments find_free_ports get_cluster

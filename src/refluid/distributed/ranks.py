@@ -1,6 +1,9 @@
 """The processes of an MPI job: who they are, how they meet, and how they end together.
 
 A process that no launcher started is a job of one rank, and never imports mpi4py.
+
+A rank that waits for the others also serves them: it takes part in whatever they have come for, if
+that is one of the `services`. So the ranks together stand in for parameter servers.
 """
 
 import atexit
@@ -8,7 +11,9 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum
 from typing import Any
 
 from refluid.distributed.cores import allowed_cores, share_cores
@@ -22,7 +27,26 @@ _LAUNCHERS = (
 DEVICE_VARIABLE = "FLAGS_selected_gpus"
 _FIRST_PORT = 6170  # Fluid's. Scripts count and print the endpoints, but nothing listens on them
 _NAP_SECONDS = 2e-5
-_ENDING = "the end of its program"
+_ENDING, _PAUSE = "the end of its program", "a pause"
+_SERVER_IP, _SERVER_PORT = "127.0.0.1", "6174"
+# What scripts for parameter servers read, even on a worker. Nothing listens on this name either.
+_WORKER_DEFAULTS = {
+    **dict.fromkeys(["TRAINING_ROLE", "PADDLE_TRAINING_ROLE"], "TRAINER"),
+    **dict.fromkeys(["POD_IP", "PADDLE_PSERVERS", "PADDLE_PSERVER_IPS"], _SERVER_IP),
+    **dict.fromkeys(["PADDLE_PORT", "PADDLE_PSERVER_PORT"], _SERVER_PORT),
+    "PADDLE_PSERVERS_IP_PORT_LIST": f"{_SERVER_IP}:{_SERVER_PORT}",
+    "PADDLE_PSERVER_ENDPOINTS": f"{_SERVER_IP}:{_SERVER_PORT}",
+}
+
+
+class Turn(IntEnum):
+    """The order in which services are given. Reads come first, so no step falls between two."""
+
+    READ, STEP, PAUSE = range(3)
+
+
+services: dict[str, tuple[Turn, Callable[[list[Any]], object]]] = {}
+"""By purpose, how a rank that has come for something else takes part, given the others' notes."""
 
 _launched = False
 _world: Any = None
@@ -54,6 +78,8 @@ def announce() -> None:
                 PADDLE_TRAINER_ENDPOINTS=",".join(endpoints),
                 PADDLE_CURRENT_ENDPOINT=endpoints[int(index)],
             )
+            for name, value in (_WORKER_DEFAULTS | {"PADDLE_TRAINERS": total}).items():
+                os.environ.setdefault(name, value)
             os.environ.setdefault(DEVICE_VARIABLE, local or os.getenv("SLURM_LOCALID", "0"))
 
 
@@ -103,20 +129,38 @@ def meet(purpose: str, note: Any = None) -> list[Any]:
     """Wait for every rank, check that all came for the same purpose, and return their notes.
 
     Ranks that are out of step would otherwise hang, or add up arrays that do not belong together.
+    Only some need come for a service: the notes of the others are None.
     """
     if count() == 1:
         return [note]
-    arrival = world().Ibarrier()
-    while not arrival.Test():  # MPI's own wait spins, on a core that a slower rank may need
-        time.sleep(_NAP_SECONDS)
-    purposes, notes = zip(*_world.allgather((purpose, note)))
-    for other, theirs in enumerate(purposes):
-        if theirs != purpose:
+    while True:
+        arrival = world().Ibarrier()
+        while not arrival.Test():  # MPI's own wait spins, on a core that a slower rank may need
+            time.sleep(_NAP_SECONDS)
+        purposes, notes = zip(*_world.allgather((purpose, note)))
+        if not (requests := [each for each in purposes if each in services]):
+            break
+        first = min(requests, key=lambda request: services[request][0])
+        theirs = [note if each == first else None for each, note in zip(purposes, notes)]
+        if first == purpose:
+            return theirs
+        services[first][1](theirs)
+    for other, reached in enumerate(purposes):
+        if reached != purpose:
             raise RuntimeError(
                 f"rank {rank()} has reached {purpose:.200}, but rank {other} has reached "
-                f"{theirs:.200}. All ranks must take the same steps: give each as many batches"
+                f"{reached:.200}. All ranks must take the same steps: give each as many batches"
             )
     return list(notes)
+
+
+def pause() -> None:
+    """Serve the other ranks until none of them asks for anything."""
+    if count() > 1 and len(services) > 1:
+        meet(_PAUSE)
+
+
+services[_PAUSE] = Turn.PAUSE, lambda notes: None
 
 
 def abort(status: object) -> None:

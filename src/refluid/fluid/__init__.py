@@ -16,6 +16,7 @@ from refluid.fluid import (
     dataset,
     debugger,
     default_scope_funcs,
+    distribute_lookup_table,
     dygraph,
     dygraph_utils,
     evaluator,
@@ -102,9 +103,7 @@ from refluid.fluid.transpiler import DistributeTranspiler, DistributeTranspilerC
 
 _ranks.announce()
 placeholders.install(__name__)
-spellings.also_import_as(
-    transpiler, transpiler, "distribute_transpiler memory_optimization_transpiler ps_dispatcher"
-)
+spellings.also_import_as(transpiler, transpiler, "memory_optimization_transpiler")
 spellings.also_import_as(dataloader, dataloader, "batch_sampler dataloader_iter dataset")
 spellings.also_import_as(layers, layers, "io loss metric_op nn ops rnn tensor")
 spellings.also_import_as(core, sys.modules[__name__], "core_avx")

@@ -1,6 +1,6 @@
 """Making a static program train on every rank of a job: an equal start, and shared gradients."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -12,14 +12,25 @@ from refluid.ops.collective import exchange
 from refluid.values import Scope, dense
 
 _EXCHANGE = "c_allreduce_gradients"
+MEAN = "c_mean_gradients"
 
 
-def start_equal(startup: Program) -> None:
+def is_worker_program(program: Program) -> bool:
+    """Whether a transpiler has made the program exchange its gradients as workers do."""
+    return any(op.type == MEAN for op in program.ir.blocks[0].ops)
+
+
+def start_equal(startup: Program, but: Container[str] = ()) -> None:
     """End a startup program by giving every rank the state that rank 0 has drawn."""
     block = startup.global_block()
     for name in dict.fromkeys(name for op in block.ir.ops for name in op.output_names):
         var = block.vars.get(name)
-        if var is not None and var.persistable and var.type == VarType.LOD_TENSOR:
+        if (
+            var is not None
+            and var.persistable
+            and var.type == VarType.LOD_TENSOR
+            and name not in but
+        ):
             block.append_op("c_broadcast", {"X": var}, {"Out": var})
 
 
@@ -66,6 +77,8 @@ def share_parameters(program: Program, count: int, names: Iterable[str]) -> None
 
 def prepared(program: Program, scope: Scope, count: int, average: bool) -> Program:
     """What each rank is to run in a program's place. If it trains, rank 0's state is copied."""
+    if is_worker_program(program):
+        return program
     if all(op.type != _EXCHANGE for op in program.ir.blocks[0].ops):
         program = program.clone()
         if not share_gradients(program, count, average):

@@ -21,6 +21,8 @@ __all__ = [
 ]
 
 Chooser = Callable[[Any], bool]
+LOCAL_CLIP = "gradient_clip_@CLIP"
+"""The name scope of `set_gradient_clip`, which a cluster's workers each apply for themselves."""
 
 
 def _bounds(max: Any, min: Any) -> tuple[float, float]:
@@ -69,10 +71,12 @@ class GradientClipBase:
         raise NotImplementedError(f"{type(self).__name__} does not say how to clip")
 
 
-def _replace(pairs: Pairs, groups: Sequence[tuple[GradientClipBase, Pairs]]) -> Pairs:
+def _replace(
+    pairs: Pairs, groups: Sequence[tuple[GradientClipBase, Pairs]], label: str = "gradient_clip"
+) -> Pairs:
     """The pairs, with the gradients of each group clipped together."""
     clipped: dict[Any, Any] = {}
-    with updating("gradient_clip"):
+    with updating(label):
         for clip, group in groups:
             if group:
                 params, grads = zip(*group)
@@ -179,4 +183,4 @@ def append_gradient_clip_ops(param_grads: Pairs) -> Pairs:
             if first is not clip and first.clip_norm != clip.clip_norm:  # type: ignore[attr-defined]
                 raise ValueError(f"the group {clip.group_name!r} has two values of clip_norm")
             group.append((param, grad))
-    return _replace(param_grads, list(groups.values())) if groups else param_grads
+    return _replace(param_grads, list(groups.values()), LOCAL_CLIP) if groups else param_grads

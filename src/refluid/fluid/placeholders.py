@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 from refluid.fluid.spellings import also_import_as
 
 NO_SERVERS = (
-    "refluid has no parameter servers. Train locally, or on several ranks with "
-    "fluid.incubate.fleet.collective"
+    "refluid has neither PSLib nor the machinery of servers. Train under mpiexec, with "
+    "fluid.incubate.fleet.parameter_server.distribute_transpiler"
 )
 _NO_MIXED_PRECISION = "refluid has no mixed precision. Train in float32"
 _NO_COMPRESSION = "refluid has no quantisation, pruning or distillation tools"
-_NO_HDFS = "refluid reads and writes only local files"
 _NO_OLD_DECODER = "refluid has only its successor, layers.dynamic_decode"
 _NO_INTERNALS = "refluid lacks this part of Fluid's own machinery"
 _NO_DRAWING = "refluid draws a program with debugger.draw_block_graphviz"
@@ -27,33 +26,17 @@ _MODULES = {
     NO_SERVERS: {
         "communicator": "| Communicator",
         "device_worker": "| DeviceWorker DownpourSGD DownpourSGDOPT Hogwild Section",
-        "distribute_lookup_table": """| find_distributed_lookup_table
-            find_distributed_lookup_table_inputs find_distributed_lookup_table_outputs""",
         "distributed": "fleet helper ps_instance | FileSystem Fleet MPIHelper PaddlePSInstance",
-        "incubate.fleet.base.fleet_base": "| DistributedOptimizer Fleet Mode",
-        "incubate.fleet.base.mode": "| Mode",
-        "incubate.fleet.parameter_server": "version | is_transpiler",
-        "incubate.fleet.parameter_server.distribute_transpiler": """distributed_strategy |
-            AsyncStrategy DistributedStrategy DistributedTranspiler GeoStrategy HalfAsyncStrategy
-            StrategyFactory SyncStrategy TrainerRuntimeConfig TranspilerOptimizer fleet""",
         "incubate.fleet.parameter_server.pslib": """node optimizer_factory ps_pb2 | DistributedAdam
             DownpourOptimizer DownpourServer DownpourWorker PSLib fleet fleet_embedding""",
-        "incubate.fleet.utils": """fleet_barrier_util fleet_util utils | FleetUtil
-            check_all_trainers_ready check_pruned_program_vars check_saved_vars_try_dump graphviz
-            load_program parse_program program_type_trans save_program""",
-        "contrib.utils": """lookup_table_utils | convert_dist_to_sparse_program
-            load_persistables_for_increment load_persistables_for_inference""",
+        "incubate.fleet.utils.fleet_util": "| FleetUtil",
+        "incubate.fleet.utils.utils": """| check_pruned_program_vars check_saved_vars_try_dump
+            graphviz load_program parse_program program_type_trans save_program""",
         "trainer_desc": "| DistMultiTrainer MultiTrainer PipelineTrainer TrainerDesc",
         "trainer_factory": "| FetchHandlerMonitor TrainerFactory",
-        "transpiler.collective": "| GradAllReduce LocalSGD",
         "transpiler.details": """checkport program_utils ufind vars_distributed | UnionFind
             VarDistributed VarStruct VarsDistributed delete_ops find_op_by_input_arg
             find_op_by_output_arg program_to_code wait_server_ready""",
-        "transpiler.geo_sgd_transpiler": "| GeoSgdTranspiler",
-    },
-    _NO_HDFS: {
-        "contrib.utils": "hdfs_utils | HDFSClient multi_download multi_upload",
-        "incubate.fleet.utils": "hdfs | HDFSClient",
     },
     _NO_MIXED_PRECISION: {
         "contrib.mixed_precision": """decorator fp16_lists fp16_utils | AutoMixedPrecisionLists
@@ -97,10 +80,7 @@ _MODULES = {
 _NAMES = {
     NO_SERVERS: {
         "": "DistMultiTrainer MultiTrainer PipelineTrainer TrainerDesc",
-        "contrib": """convert_dist_to_sparse_program load_persistables_for_increment
-            load_persistables_for_inference""",
     },
-    _NO_HDFS: {"contrib": "HDFSClient multi_download multi_upload"},
     _NO_MIXED_PRECISION: {"contrib": "AutoMixedPrecisionLists decorate"},
     _NO_COMPRESSION: {
         "contrib": "Compressor QuantizeTranspiler",

@@ -8,12 +8,13 @@ from typing import IO, Any
 
 import numpy as np
 
+from refluid.formats.blocks import RowBlocks, SomeRows, keep_rows, row_blocks
 from refluid.formats.damage import HEAD_BYTES, TENSORS, DamagedFile, explain, in_context
 from refluid.formats.limits import MAX_LOD_LEVELS, MAX_RANK
 from refluid.formats.paddle2 import known_type
 from refluid.formats.schema import new_message, parse_message
 from refluid.ir import EnforceNotMet, VarDesc, VarType, dtype_code, to_dtype
-from refluid.values import Array, SparseRows, Tensor, checked_lod, dense
+from refluid.values import Array, SparseRows, Spec, Tensor, checked_lod, dense
 
 _MAX_DESCRIPTION_BYTES = 11 * (MAX_RANK + 1)  # a key and a ten-byte number for each field
 
@@ -35,7 +36,7 @@ def read_tensors(
             )
         try:
             sparse = var.kind == VarType.SELECTED_ROWS
-            tensors.append(stream.selected_rows() if sparse else stream.lod_tensor())
+            tensors.append(stream.selected_rows() if sparse else stream.lod_tensor(var))
         except (ValueError, EnforceNotMet) as error:
             file.seek(0)
             cause = in_context(f"in {var.name!r}", error)
@@ -64,11 +65,12 @@ def write_tensors(file: IO[bytes], tensors: Iterable[Tensor]) -> None:
             _write_values(file, tensor.data)
 
 
-def _write_values(file: IO[bytes], array: Array) -> None:
+def _write_values(file: IO[bytes], array: Array | RowBlocks) -> None:
     message = new_message("Tensor", data_type=int(dtype_code(array.dtype)), dims=array.shape)
     description = message.SerializeToString()
     file.write(struct.pack("<Ii", 0, len(description)) + description)
-    _write_array(file, array)
+    for block in array.blocks() if isinstance(array, RowBlocks) else [array]:
+        _write_array(file, block)
 
 
 def _write_array(file: IO[bytes], array: Array) -> None:
@@ -87,13 +89,13 @@ class _Stream:
         self.remaining = file.seek(0, io.SEEK_END)
         file.seek(0)
 
-    def lod_tensor(self) -> Tensor:
+    def lod_tensor(self, var: VarDesc) -> Tensor:
         self._version()
         depth = self._number("u8", "the header")
         if depth > MAX_LOD_LEVELS:
             raise ValueError(f"{depth:,} LoD levels are declared; the limit is {MAX_LOD_LEVELS}")
         levels = [self._offsets() for _ in range(depth)]
-        values = self._values()
+        values = self._values(var if isinstance(var, SomeRows) else None)
         return dense(values, checked_lod(levels, len(values)))
 
     def selected_rows(self) -> Tensor:
@@ -117,7 +119,7 @@ class _Stream:
             raise ValueError(f"a LoD level of {size} bytes is not a list of offsets")
         return offsets
 
-    def _values(self) -> Array:
+    def _values(self, part: SomeRows | None = None) -> Array:
         self._version()
         size = self._number("u4", "the header")
         if size > _MAX_DESCRIPTION_BYTES:
@@ -126,7 +128,14 @@ class _Stream:
         dtype, shape = to_dtype(known_type(description.data_type)), list(description.dims) or [1]
         if len(shape) > MAX_RANK or min(shape) < 0:
             raise ValueError(f"the shape {shape} is negative, or above the rank limit {MAX_RANK}")
-        values = self._array(dtype, shape, f"the data of {dtype}{shape}")
+        what = f"the data of {dtype}{shape}"
+        if part:
+            if shape != (declared := [part.height, *part.shape[1:]]):
+                raise ValueError(f"the table is {shape}, but the program declares {declared}")
+            table = Spec(tuple(shape), dtype)
+            blocks = (self._array(dtype, [len(ids), *shape[1:]], what) for ids in row_blocks(table))
+            return keep_rows(blocks, part.rows, table)
+        values = self._array(dtype, shape, what)
         return values.view(np.uint8) != 0 if dtype.kind == "b" else values
 
     def _number(self, dtype: str, what: str) -> int:

@@ -8,6 +8,7 @@ from refluid.fluid.contrib.extend_optimizer import extend_with_decoupled_weight_
 from refluid.fluid.contrib.layers import *
 from refluid.fluid.contrib.model_stat import op_freq_statistic, summary
 from refluid.fluid.contrib.reader import distributed_batch_reader
+from refluid.fluid.contrib.utils import *
 from refluid.fluid.memory import memory_usage
 
 spellings.also_import_as(memory, sys.modules[__name__], "memory_usage_calc")

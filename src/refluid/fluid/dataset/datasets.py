@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from refluid.distributed import ranks
 from refluid.fluid import proto
 from refluid.fluid.background import Prefetched
-from refluid.fluid.dataset.slots import Column, Slot, joined, read_columns
+from refluid.fluid.dataset.slots import Column, Slot, dealt, joined, read_columns
 from refluid.fluid.framework import Variable
 from refluid.ir import need, to_dtype
 from refluid.values import Level, LoDTensor
@@ -186,9 +187,9 @@ class InMemoryDataset(DatasetBase):
         self._samples, self._shuffled_slots = None, {}
 
     def get_memory_data_size(self, fleet: Any = None) -> int:
-        """How many samples are loaded."""
-        self._need_one_trainer(fleet, "get_memory_data_size")
-        return _count(self._samples)
+        """How many samples are loaded: here, or with `fleet` on all ranks."""
+        own = _count(self._samples)
+        return own if fleet is None else sum(ranks.meet("get_memory_data_size", own))
 
     get_shuffle_data_size = get_memory_data_size
 
@@ -199,8 +200,14 @@ class InMemoryDataset(DatasetBase):
         self._shuffled_slots = {i: c.select(order) for i, c in self._shuffled_slots.items()}
 
     def global_shuffle(self, fleet: Any = None, thread_num: int = 12) -> None:
-        """With one trainer, the same as `local_shuffle`."""
-        self._need_one_trainer(fleet, "global_shuffle")
+        """`local_shuffle`. With `fleet`, the ranks first deal their samples out among them."""
+        if fleet is not None and ranks.count() > 1:
+            order = self._random_order()
+            starts = np.roll(range(ranks.count()), ranks.rank())  # so that no rank gets every spare
+            shares = [order[start :: ranks.count()] for start in starts]
+            columns = self._samples or [None] * len(self._slots)
+            self._samples = [dealt(c, slot, shares) for c, slot in zip(columns, self._slots)]
+            self._shuffled_slots = {}
         self.local_shuffle()
 
     def slots_shuffle(self, slots: Iterable[str]) -> None:
@@ -275,10 +282,6 @@ class InMemoryDataset(DatasetBase):
     ) -> None:
         """Not implemented."""
         _needs_servers("generate_local_tables_unlock", "sparse tables")
-
-    def _need_one_trainer(self, fleet: Any, name: str) -> None:
-        if fleet is not None and fleet.worker_num() > 1:
-            _needs_servers(name, "exchange of samples between trainers")
 
     def _random_order(self) -> Any:
         # A generator of its own, so that shuffling leaves the user's random numbers as they were.

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from refluid.distributed import ranks
+from refluid.fluid.across_ranks import is_worker_program
 from refluid.fluid.background import Prefetched
 from refluid.fluid.dataset.datasets import DatasetBase
 from refluid.fluid.framework import Program, Variable, default_main_program
@@ -65,6 +67,8 @@ def run_dataset(
                 handled_at = time.monotonic()
     finally:
         rounds.stop()
+    if is_worker_program(program):
+        ranks.pause()  # the pass ends when the rank with the most batches has run them
 
 
 @contextmanager

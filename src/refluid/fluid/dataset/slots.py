@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from refluid.distributed import messages, ranks
 from refluid.fluid.reader_decorators import chunks
 from refluid.ir import EnforceNotMet, need
 from refluid.ops import size
@@ -63,6 +64,19 @@ def joined(parts: Sequence[Column]) -> Column:
     """The samples of several columns, one after another."""
     lengths = np.concatenate([part.samples.lengths for part in parts])
     return Column(np.concatenate([part.values for part in parts]), Level.from_lengths(lengths))
+
+
+def dealt(column: Column | None, slot: Slot, shares: Sequence[Array]) -> Column:
+    """Send each rank its share of a column's samples, and return those that this rank is sent."""
+    column = column or Column(np.empty(0, slot.dtype), Level.from_lengths(np.empty(0, np.int64)))
+
+    def exchanged(outgoing: list[Array]) -> Array:
+        counts = ranks.meet("global_shuffle", [len(array) for array in outgoing])
+        return messages.all_to_all(outgoing, [theirs[ranks.rank()] for theirs in counts])
+
+    parts = [column.select(share) for share in shares]
+    lengths = exchanged([part.samples.lengths.astype(np.int64) for part in parts])
+    return Column(exchanged([part.values for part in parts]), Level.from_lengths(lengths))
 
 
 def read_columns(path: str, command: str, slots: Sequence[Slot]) -> Iterator[list[Column]]:

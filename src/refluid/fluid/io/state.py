@@ -21,6 +21,7 @@ from refluid.fluid.io.variables import (
     is_belong_to_optimizer,
     program_of,
 )
+from refluid.formats.blocks import SomeRows
 from refluid.formats.damage import Mismatch, MissingFile
 from refluid.formats.folder import Snapshot, StrPath, Writer, list_files, load_files, save_files
 from refluid.formats.pickles import read_state, write_state
@@ -168,6 +169,8 @@ def _fitted(state: Mapping[str, Any], variables: list[Variable], source: str) ->
         if not hasattr(value := state.get(var.name), "__array__"):
             raise Mismatch(f"{source} has no array for {var.name!r}; nothing was loaded")
         array = np.asarray(value)
+        if isinstance(var, SomeRows) and array.shape[:1] == (var.height,):
+            array = array[var.rows]
         array = np.array(array, to_dtype(array.dtype), order="C", ndmin=1)
         tensors[var.name] = dense(array, _kept_lod(var.name, len(array)))
         check_fit(var, tensors[var.name].spec, source)

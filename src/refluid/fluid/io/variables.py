@@ -10,6 +10,7 @@ import numpy as np
 
 from refluid.fluid.executor import global_scope
 from refluid.fluid.framework import Parameter, Program, Variable, default_main_program
+from refluid.formats.blocks import SomeRows
 from refluid.formats.folder import StrPath, load_files, save_files
 from refluid.formats.variables import (
     STORED_KINDS,
@@ -20,6 +21,7 @@ from refluid.formats.variables import (
     write_combined,
 )
 from refluid.ir import EnforceNotMet, VarDesc, VarType
+from refluid.ops.collective.shards import Shard, own_rows
 from refluid.runtime.model import store
 from refluid.values import Array, Tensor, hold
 
@@ -158,7 +160,7 @@ def program_of(given: Any) -> Program:
 
 
 def current_values(names: Iterable[str]) -> dict[str, Tensor]:
-    """The values in the global scope. Each name must have one."""
+    """The values in the global scope. Each name must have one. A sharded table comes in blocks."""
     tensors = {}
     for name in names:
         variable = global_scope().find_var(name)
@@ -167,7 +169,8 @@ def current_values(names: Iterable[str]) -> dict[str, Tensor]:
                 f"{name!r} has no value in the global scope; run the startup program first, "
                 "under the same fluid.scope_guard if there is one"
             )
-        tensors[name] = tensor
+        shard = _shard(name)
+        tensors[name] = shard.gathered() if shard else tensor
     return tensors
 
 
@@ -177,9 +180,24 @@ def declarations(variables: Iterable[Variable]) -> list[VarDesc]:
     programs = {var.block.program for var in variables}
     loose = {name for program in programs for name in _loosely_declared(program)}
     return [
-        VarDesc(var.name, var.type) if var.name in loose and not is_parameter(var) else var.ir
+        _own_rows(var.name)
+        or (VarDesc(var.name, var.type) if var.name in loose and not is_parameter(var) else var.ir)
         for var in variables
     ]
+
+
+def _shard(name: str) -> Shard | None:
+    variable = global_scope().find_var(name)
+    return variable.holder if variable and isinstance(variable.holder, Shard) else None
+
+
+def _own_rows(name: str) -> SomeRows | None:
+    """What this rank loads of a table, if that is sharded."""
+    if (shard := _shard(name)) is None:
+        return None
+    rows, (height, *width) = own_rows(shard.height), shard.whole.shape
+    shape = len(rows), *width
+    return SomeRows(name, dtype=shard.whole.dtype, shape=shape, rows=rows, height=height)
 
 
 def _loosely_declared(program: Program) -> set[str]:

@@ -4,6 +4,7 @@ from refluid.fluid.backward import append_backward
 from refluid.fluid.clip import append_gradient_clip_ops, error_clip_callback
 from refluid.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
 from refluid.fluid.optimizer.base import Optimizer
+from refluid.fluid.optimizer.compressed import DGCMomentumOptimizer
 from refluid.fluid.optimizer.methods import (
     AdadeltaOptimizer,
     AdagradOptimizer,

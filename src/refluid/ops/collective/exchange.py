@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refluid.distributed import ranks
+from refluid.distributed import messages, ranks
 from refluid.ir import need
 from refluid.ops.gradients import ABSENT
 from refluid.values import Array, SparseRows, Tensor, dense
 
-# Below the size up to which the allocator keeps freed memory (kernels/pool.py), so that each
+# Below the size up to which the allocator keeps freed memory (backends/cpu/allocator.py), so that each
 # step's buckets take the pages of the last, unless something still holds those gradients.
 BUCKET_BYTES = 24 << 20
 REDUCTIONS = ("sum", "prod", "max", "min")
@@ -25,7 +25,7 @@ def all_reduce(x: Array, reduction: str = "sum") -> Array:
     """The sum, product, maximum or minimum of the ranks' arrays."""
     ranks.meet(f"the {reduction} of {_described(x)}")
     total = np.array(x, _reduced_as(x.dtype), order="C")
-    _reduce_in_place(total, reduction)
+    messages.reduce(total, reduction)
     return total.astype(x.dtype, copy=False)
 
 
@@ -34,8 +34,7 @@ def broadcast(x: Array, root: int = 0) -> Array:
     need(0 <= root < ranks.count(), f"root is {root}, but the job has {ranks.count()} ranks")
     ranks.meet(f"the broadcast of rank {root}'s {_described(x)}")
     copy = np.array(x, order="C")
-    if ranks.count() > 1:
-        ranks.world().Bcast(_bytes(copy), root)
+    messages.broadcast(copy, root)
     return copy
 
 
@@ -58,12 +57,10 @@ def all_gather(x: Array) -> Array:
 def reduce_scatter(x: Array) -> Array:
     """This rank's equal share of the rows of the sum of the ranks' arrays."""
     ranks.meet(f"the scattering of {_described(x)}")
-    if ranks.count() == 1:
-        return x.copy()
-    whole = np.ascontiguousarray(x, _reduced_as(x.dtype))
-    share = np.empty_like(whole[: len(x) // ranks.count()])
-    ranks.world().Reduce_scatter_block(whole, share)
-    return share.astype(x.dtype, copy=False)
+    shares = np.split(np.ascontiguousarray(x), ranks.count())
+    terms = messages.all_to_all(shares, [len(shares[0])] * ranks.count())
+    total = terms.reshape(ranks.count(), *shares[0].shape).sum(0, _reduced_as(x.dtype))
+    return total.astype(x.dtype, copy=False)
 
 
 class _Offer(NamedTuple):
@@ -79,8 +76,13 @@ def sum_gradients(gradients: Sequence[Tensor], scale: float = 1.0) -> list[Tenso
 
     A rank whose batch did not use a parameter gives ABSENT, which counts as zeros.
     """
-    parts = [g.data.merged() if isinstance(g.data, SparseRows) else g.data for g in gradients]
-    notes = ranks.meet(f"the sum of {len(parts)} gradients", [_note(part) for part in parts])
+    parts = [part_of(gradient) for gradient in gradients]
+    notes = ranks.meet(f"the sum of {len(parts)} gradients", [note_on(part) for part in parts])
+    return sum_parts(parts, notes, scale)
+
+
+def sum_parts(parts: Sequence[Any], notes: Sequence[Any], scale: float) -> list[Tensor]:
+    """The same, once the ranks have met and given a note on each of their parts."""
     totals, in_buckets = [ABSENT] * len(parts), {}
     for index, row in enumerate(zip(*notes)):
         offers = [_Offer(*note) for note in row if note]
@@ -98,7 +100,12 @@ def sum_gradients(gradients: Sequence[Tensor], scale: float = 1.0) -> list[Tenso
     return totals
 
 
-def _note(part: Array | SparseRows | None) -> tuple[Any, ...] | None:
+def part_of(gradient: Tensor) -> Any:
+    """What a rank adds to a sum: an array, rows without repeats, or None."""
+    return gradient.data.merged() if isinstance(gradient.data, SparseRows) else gradient.data
+
+
+def note_on(part: Array | SparseRows | None) -> tuple[Any, ...] | None:
     """An offer as a plain tuple, which is quicker to send."""
     if isinstance(part, SparseRows):
         return part.tensor().spec.shape, str(part.values.dtype), len(part.rows)
@@ -138,29 +145,13 @@ def _sum_bucket(parts: list[Any], offers: list[_Offer], scale: float) -> list[Ar
         whole = part.to_dense() if isinstance(part, SparseRows) else part
         np.multiply(0 if whole is None else whole, scale, out=view)
     traffic["dense"] += bucket.nbytes
-    _reduce_in_place(bucket, "sum")
+    messages.reduce(bucket, "sum")
     return [view.astype(dtype, copy=False) for view in views]
-
-
-def _reduce_in_place(array: Array, reduction: str) -> None:
-    if ranks.count() > 1:
-        from mpi4py import MPI
-
-        ranks.world().Allreduce(MPI.IN_PLACE, array, getattr(MPI, reduction.upper()))
 
 
 def _joined(x: Array, counts: list[int]) -> Array:
     """The ranks' arrays end to end, given the length of each."""
-    if ranks.count() == 1:
-        return x.copy()
-    joined = np.empty((sum(counts), *x.shape[1:]), x.dtype)
-    sizes = [count * math.prod(x.shape[1:]) * x.itemsize for count in counts]
-    ranks.world().Allgatherv(_bytes(np.ascontiguousarray(x)), (_bytes(joined), sizes))
-    return joined
-
-
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+    return messages.all_to_all([np.ascontiguousarray(x)] * ranks.count(), counts)
 
 
 def _reduced_as(dtype: np.dtype) -> np.dtype:

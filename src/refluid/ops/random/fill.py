@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from refluid.ops import need, size
-from refluid.ops.random.generators import generator
+from refluid.ops.random.generators import Entropy, Lehmer, generator
 from refluid.ops.tensor.fill import BatchSizeLike, Source, whole_shape
 from refluid.values import Array, Spec
 
@@ -22,7 +22,7 @@ class RandomFill(Source):
     random = True
     seed: int = 0
 
-    def draw(self, count: int) -> Array:
+    def draw(self, count: int, source: Entropy | Lehmer) -> Array:
         raise NotImplementedError
 
     @property
@@ -31,7 +31,7 @@ class RandomFill(Source):
         return np.promote_types(self.dtype, np.float32)
 
     def run(self, out_spec: Spec) -> Array:
-        values = self.draw(size(whole_shape(out_spec)))
+        values = self.draw(size(whole_shape(out_spec)), generator(self.seed))
         return values.astype(self.dtype, copy=False).reshape(out_spec.shape)
 
 
@@ -52,8 +52,8 @@ class uniform_random(OpenShaped):
     diag_step: int = 0
     diag_val: float = 1.0
 
-    def draw(self, count: int) -> Array:
-        values = generator(self.seed).uniform(count, self.precision)
+    def draw(self, count: int, source: Entropy | Lehmer) -> Array:
+        values = source.uniform(count, self.precision)
         values *= self.max - self.min
         values += self.min
         diagonal = np.arange(self.diag_num) * (self.diag_step + 1)
@@ -69,11 +69,11 @@ class gaussian_random(RandomFill):
     mean: float = 0.0
     std: float = 1.0
 
-    def standard(self, count: int) -> Array:
-        return generator(self.seed).normal(count, self.precision)
+    def standard(self, count: int, source: Entropy | Lehmer) -> Array:
+        return source.normal(count, self.precision)
 
-    def draw(self, count: int) -> Array:
-        values = self.standard(count)
+    def draw(self, count: int, source: Entropy | Lehmer) -> Array:
+        values = self.standard(count, source)
         values *= self.std
         values += self.mean
         return values
@@ -85,8 +85,8 @@ class truncated_gaussian_random(gaussian_random):
     inputs = {}
     shape: list[int]  # type: ignore[assignment]
 
-    def standard(self, count: int) -> Array:
-        x = (2 * generator(self.seed).uniform(count, self.precision) - 1) * math.erf(math.sqrt(2))
+    def standard(self, count: int, source: Entropy | Lehmer) -> Array:
+        x = (2 * source.uniform(count, self.precision) - 1) * math.erf(math.sqrt(2))
         return np.polyval(np.array(ERFINV, x.dtype), -np.log1p(-x * x) - 2.5) * x * math.sqrt(2)
 
 
@@ -105,6 +105,6 @@ class randint(OpenShaped):
     low: int
     high: int
 
-    def draw(self, count: int) -> Array:
+    def draw(self, count: int, source: Entropy | Lehmer) -> Array:
         need(self.low < self.high, f"low ({self.low}) must be less than high ({self.high})")
-        return generator(self.seed).below(np.full(count, self.high - self.low)) + self.low
+        return source.below(np.full(count, self.high - self.low)) + self.low

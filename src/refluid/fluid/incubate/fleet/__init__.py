@@ -1,1 +1,1 @@
-"""Training static programs on several ranks. Only the collective mode is here."""
+"""Training static programs on several ranks."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from refluid.distributed import ranks
 from refluid.ops.collective import exchange
+from refluid.ops.collective.workers import NO_SERVERS
 
 __all__ = [
     "GeneralRoleMaker",
@@ -26,12 +27,21 @@ class Role:
     WORKER, SERVER = 1, 2
 
 
-def no_servers(what: str) -> NotImplementedError:
-    """The error for whatever needs a parameter server."""
-    return NotImplementedError(
-        f"refluid does not have parameter servers, which {what} needs; use "
-        "PaddleCloudRoleMaker(is_collective=True), and start the workers alone with mpiexec"
-    )
+class MockBarrier:
+    """The exchanges of a job that has one process."""
+
+    def barrier(self) -> None:
+        """Returns at once."""
+
+    barrier_all = barrier
+
+    def all_reduce(self, obj: Any) -> Any:
+        """The value itself."""
+        return obj
+
+    def all_gather(self, obj: Any) -> list[Any]:
+        """A list of the one value."""
+        return [obj]
 
 
 class RoleMakerBase:
@@ -46,7 +56,7 @@ class RoleMakerBase:
     def generate_role(self) -> None:
         """Connect to the other ranks, if there are any."""
         if self.is_server():
-            raise no_servers("the role of a server")
+            raise NotImplementedError(NO_SERVERS)
         ranks.join()
 
     def is_worker(self) -> bool:
@@ -119,8 +129,11 @@ class PaddleCloudRoleMaker(RoleMakerBase):
 
     def __init__(self, is_collective: bool = False) -> None:
         super().__init__()
-        if not is_collective and os.environ.get("TRAINING_ROLE") == "PSERVER":
-            self._role = Role.SERVER
+        if not is_collective:
+            servers = os.environ.get("PADDLE_PSERVERS_IP_PORT_LIST", "")
+            self._server_endpoints = servers.split(",") if servers else []
+            if os.environ.get("TRAINING_ROLE") == "PSERVER":
+                self._role = Role.SERVER
 
 
 class GeneralRoleMaker(PaddleCloudRoleMaker):
@@ -139,11 +152,7 @@ class MPIRoleMaker(RoleMakerBase):
 
 
 class MPISymetricRoleMaker(MPIRoleMaker):
-    """Would make every second rank a parameter server."""
-
-    def generate_role(self) -> None:
-        """An error."""
-        raise no_servers("MPISymetricRoleMaker")
+    """Made every second rank a parameter server. Here all of them are workers."""
 
 
 class UserDefinedRoleMaker(RoleMakerBase):

@@ -1,15 +1,15 @@
 """`fleet`: every rank trains the whole model on its own data, and they share their gradients."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from refluid.distributed import ranks
 from refluid.fluid import across_ranks, io
 from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from refluid.fluid.executor import global_scope
 from refluid.fluid.framework import Program, default_startup_program
+from refluid.fluid.incubate.fleet.base.fleet_base import DistributedOptimizer, Fleet, Mode
 from refluid.fluid.incubate.fleet.base.fs_wrapper import LocalFS
-from refluid.fluid.incubate.fleet.base.role_maker import RoleMakerBase, no_servers
 from refluid.fluid.incubate.fleet.collective import checkpoints
 from refluid.fluid.incubate.fleet.collective.checkpoints import TrainStatus
 from refluid.fluid.io.variables import program_of
@@ -17,6 +17,14 @@ from refluid.fluid.optimizer import RecomputeOptimizer
 from refluid.fluid.updating import Pairs
 
 _LOCAL = LocalFS()
+
+
+class LambConfig:
+    """Has no settings."""
+
+
+class DistFCConfig:
+    """Has no settings."""
 
 
 class DistributedStrategy(BuildStrategy):
@@ -31,98 +39,11 @@ class DistributedStrategy(BuildStrategy):
         self.exec_strategy = ExecutionStrategy()
 
 
-class Collective:
+class Collective(Fleet):
     """The class of `fleet`. Whatever it saves, rank 0 writes, and the others do not wait."""
 
-    def __init__(self) -> None:
-        self._role_maker: Any = None
-        self.main_program: Any = None
-        self.startup_program: Program | None = None
-        self._origin_program: Program | None = None  # without the exchange
-        self._transpiled_program: Program | None = None
-
-    def init(self, role_maker: RoleMakerBase | None = None) -> None:
-        """Join the job. Call it before anything else."""
-        if not isinstance(role_maker, RoleMakerBase | None):
-            raise TypeError(f"fleet.init takes a role maker, not {role_maker!r:.60}")
-        self._role_maker = role_maker or RoleMakerBase()
-        self._role_maker.generate_role()
-
-    @property
-    def _role(self) -> RoleMakerBase:
-        if self._role_maker is None:
-            raise RuntimeError("call fleet.init(role_maker) first")
-        return self._role_maker
-
-    def is_worker(self) -> bool:
-        """True: every rank trains."""
-        return self._role.is_worker()
-
-    def is_server(self) -> bool:
-        """False: no rank serves parameters."""
-        return self._role.is_server()
-
-    def is_first_worker(self) -> bool:
-        """Whether this is rank 0."""
-        return self._role.is_first_worker()
-
-    def worker_index(self) -> int:
-        """This process's rank."""
-        return self._role.worker_index()
-
-    def worker_num(self) -> int:
-        """How many ranks there are."""
-        return self._role.worker_num()
-
-    def worker_endpoints(self, to_string: bool = False) -> Any:
-        """A name for each rank, as a list or with commas between."""
-        endpoints = self._role.get_trainer_endpoints()
-        return ",".join(endpoints) if to_string else endpoints
-
-    def server_index(self) -> int:
-        """The index that the role maker was given."""
-        return self._role.server_index()
-
-    def server_num(self) -> int:
-        """How many servers the role maker was given."""
-        return self._role.server_num()
-
-    def server_endpoints(self, to_string: bool = False) -> Any:
-        """The servers that the role maker was given, as a list or with commas between."""
-        endpoints = self._role.get_pserver_endpoints()
-        return ",".join(endpoints) if to_string else endpoints
-
-    def split_files(self, files: list[Any]) -> list[Any]:
-        """This rank's share of a list. The first ranks get one more if it does not divide."""
-        if not isinstance(files, list):
-            raise TypeError(f"files must be a list, not a {type(files).__name__}")
-        index, (each, spare) = self.worker_index(), divmod(len(files), self.worker_num())
-        start = index * each + min(index, spare)
-        return files[start : start + each + (index < spare)]
-
-    def all_reduce_worker(self, input: Any, output: Any) -> None:
-        """Fill `output` with the sum of the ranks' `input`."""
-        self._role.all_reduce_worker(input, output)
-
-    def barrier_worker(self) -> None:
-        """Wait until every rank has got this far."""
-        self._role.barrier_worker()
-
-    def init_worker(self) -> None:
-        """Does nothing: a worker has no server to greet or to take leave of."""
-
-    stop_worker = init_worker
-
-    def run_worker(self, main_programs: Any = None, scopes: Any = None) -> None:
-        """Does nothing: run `fleet.main_program` with an Executor."""
-
-    def init_server(self, model_dir: str | None = None) -> None:
-        """An error."""
-        raise no_servers("fleet.init_server")
-
-    def run_server(self) -> None:
-        """An error."""
-        raise no_servers("fleet.run_server")
+    _mode = Mode.COLLECTIVE
+    _transpiled_program: Program | None = None
 
     def distributed_optimizer(
         self, optimizer: Any, strategy: DistributedStrategy | None = None
@@ -205,13 +126,11 @@ class Collective:
 fleet = Collective()
 
 
-class CollectiveOptimizer:
+class CollectiveOptimizer(DistributedOptimizer):
     """Wraps an optimizer, which then gets the average of the ranks' gradients."""
 
     def __init__(self, optimizer: Any, strategy: DistributedStrategy | None = None) -> None:
-        if not hasattr(optimizer, "minimize"):
-            raise TypeError(f"distributed_optimizer takes an optimizer, not {optimizer!r:.60}")
-        self._optimizer, self._strategy = optimizer, strategy or DistributedStrategy()
+        super().__init__(optimizer, strategy or DistributedStrategy())
         self._loss: Any = None
         self._startup: Program | None = None
         self._start = 0  # the first operator of the backward pass
@@ -250,6 +169,10 @@ class CollectiveOptimizer:
         self._distribute(params_grads)
         return ops
 
+    def raiseOptimizeError(self, strategy_name: str, optimize_name: str) -> NoReturn:
+        """Refuse an optimizer that does not go with an option of the strategy."""
+        raise ValueError(f"{optimize_name} cannot be used with {strategy_name}; set that to False")
+
     def _begin(self, loss: Any, startup: Program | None) -> None:
         strategy = self._strategy
         if strategy.use_dist_fc or strategy.use_amp:
@@ -280,3 +203,18 @@ class CollectiveOptimizer:
             strategy.trainers_endpoints = fleet.worker_endpoints()
             compiled = CompiledProgram(program)
             fleet.main_program = compiled.with_data_parallel(self._loss.name, strategy)
+
+
+class CollectiveOpBasedOptimizer(DistributedOptimizer):
+    """The base of optimizers that add collective operators of their own."""
+
+    def minimize(
+        self,
+        losses: Any,
+        scopes: Any = None,
+        startup_programs: Any = None,
+        parameter_list: Iterable[Any] | None = None,
+        no_grad_set: Any = None,
+    ) -> tuple[list[Any], Pairs]:
+        """For a subclass to define."""
+        raise NotImplementedError("define minimize, or use fleet.distributed_optimizer")

@@ -1,0 +1,1 @@
+"""Helpers for the scripts of a cluster."""
