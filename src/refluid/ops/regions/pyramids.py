@@ -94,7 +94,9 @@ class collect_fpn_proposals(Op):
         for rois, scores in zip(multi_level_rois, multi_level_scores):
             need_rows(rois, "MultiLevelRois")
             need_rows(scores, "MultiLevelScores", 1)
-        return _some_of(multi_level_rois[0])
+        rois, counts = _some_of(multi_level_rois[0])
+        # Fluid declares as many as there can be.
+        return rois if multi_level_rois[0].known else rois.replace((self.post_nms_topN, 4)), counts
 
     def run(
         self,
