@@ -25,9 +25,7 @@ def imported(module, name):
         (f"{SERVERS}.pslib", "fleet", "parameter servers"),
         ("incubate.fleet.utils.hdfs", "HDFSClient", "local files"),
         ("transpiler.distribute_transpiler", "DistributeTranspiler", "parameter servers"),
-        ("contrib.mixed_precision.decorator", "decorate", "mixed precision"),
-        ("contrib.slim.quantization.quantization_pass", "_out_scale_op_list", "quantisation"),
-        ("framework", "IrGraph", "quantisation"),
+        ("contrib.slim.core.compressor", "Compressor", "PaddleSlim"),
         ("layers", "iou_similarity", "detection"),
     ],
 )

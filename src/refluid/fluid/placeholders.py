@@ -14,8 +14,7 @@ NO_SERVERS = (
     "refluid has neither PSLib nor the machinery of servers. Train under mpiexec, with "
     "fluid.incubate.fleet.parameter_server.distribute_transpiler"
 )
-_NO_MIXED_PRECISION = "refluid has no mixed precision. Train in float32"
-_NO_COMPRESSION = "refluid has no quantisation, pruning or distillation tools"
+_NO_COMPRESSION = "refluid has only its successors, PaddleSlim and contrib.slim.quantization"
 _NO_OLD_DECODER = "refluid has only its successor, layers.dynamic_decode"
 _NO_INTERNALS = "refluid lacks this part of Fluid's own machinery"
 _NO_DRAWING = "refluid draws a program with debugger.draw_block_graphviz"
@@ -38,12 +37,7 @@ _MODULES = {
             VarDistributed VarStruct VarsDistributed delete_ops find_op_by_input_arg
             find_op_by_output_arg program_to_code wait_server_ready""",
     },
-    _NO_MIXED_PRECISION: {
-        "contrib.mixed_precision": """decorator fp16_lists fp16_utils | AutoMixedPrecisionLists
-            OptimizerWithMixedPrecision decorate rewrite_program update_loss_scaling""",
-    },
     _NO_COMPRESSION: {
-        "contrib.quantize": "quantize_transpiler | QuantizeTranspiler",
         "contrib.slim": "| Compressor ConfigFactory Context Strategy",
         "contrib.slim.core": """compressor config strategy |
             Compressor ConfigFactory Context Strategy""",
@@ -55,13 +49,9 @@ _MODULES = {
             ControllerServer LightNASStrategy SearchAgent SearchSpace""",
         "contrib.slim.prune": """auto_prune_strategy prune_strategy pruner | AutoPruneStrategy
             PruneStrategy Pruner SensitivePruneStrategy StructurePruner UniformPruneStrategy""",
-        "contrib.slim.quantization": """mkldnn_post_training_strategy post_training_quantization
-            qat2_int8_mkldnn_pass qat_int8_mkldnn_pass quantization_pass quantization_strategy |
-            AddQuantDequantPass ConvertToInt8Pass MKLDNNPostTrainingQuantStrategy
-            OutScaleForInferencePass OutScaleForTrainingPass PostTrainingQuantization
-            Qat2Int8MkldnnPass QatInt8MkldnnPass QuantizationFreezePass QuantizationStrategy
-            QuantizationTransformPass TransformForMobilePass WeightQuantization
-            _out_scale_op_list""",
+        "contrib.slim.quantization": """mkldnn_post_training_strategy qat2_int8_mkldnn_pass
+            qat_int8_mkldnn_pass quantization_strategy | MKLDNNPostTrainingQuantStrategy
+            Qat2Int8MkldnnPass QatInt8MkldnnPass QuantizationStrategy""",
         "contrib.slim.searcher": "controller | EvolutionaryController SAController",
     },
     _NO_OLD_DECODER: {
@@ -81,11 +71,7 @@ _NAMES = {
     NO_SERVERS: {
         "": "DistMultiTrainer MultiTrainer PipelineTrainer TrainerDesc",
     },
-    _NO_MIXED_PRECISION: {"contrib": "AutoMixedPrecisionLists decorate"},
-    _NO_COMPRESSION: {
-        "contrib": "Compressor QuantizeTranspiler",
-        "framework": "IrGraph IrNode IrOpNode IrVarNode",
-    },
+    _NO_COMPRESSION: {"contrib": "Compressor"},
     _NO_OLD_DECODER: {"contrib": "BeamSearchDecoder InitState StateCell TrainingDecoder"},
 }
 
