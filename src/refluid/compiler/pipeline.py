@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 
 from refluid.compiler.graph import Graph, with_bodies
-from refluid.compiler.passes import batch_norm, dense, recurrences, sequences  # noqa: F401
+from refluid.compiler.passes import dense, recurrences, sequences  # noqa: F401
+from refluid.compiler.passes.batch_norm import skip_frozen_statistics
 from refluid.compiler.passes.copies import skip_copies
 from refluid.compiler.passes.dead_code import drop_dead_code
 from refluid.compiler.passes.liveness import plan_memory
@@ -27,6 +28,7 @@ def optimizing() -> bool:
 def passes(optimize: bool, backend_passes: Sequence[Pass]) -> list[Pass]:
     optional = [
         skip_copies,
+        skip_frozen_statistics,
         sink_accumulations,
         skip_copies,
         drop_dead_code,

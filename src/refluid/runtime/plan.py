@@ -53,6 +53,11 @@ class Plan:
         graph.owned = [s for n, s in flow.entering.items() if n in stored and n not in feeds]
         run_passes(graph, passes(optimize, backend.passes))
 
+        # What is stored just as it was read is left alone, and keeps what was derived from it.
+        final = zip(stored, graph.results[len(fetches) :])
+        stored = {n: s for n, s in final if s is not flow.entering.get(n) or n in feeds}
+        graph.results[len(fetches) :] = stored.values()
+
         _check_names(flow, parameters := graph.parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
         found = [symbol for symbol in parameters if symbol not in given]

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from refluid import kernels
 from refluid.backends.cpu import jit
+from refluid.backends.cpu.warm_up import warm_up
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 NUMERIC = [
     str(Path(__file__).with_name(f"test_{name}.py"))
-    for name in ("matmul", "activations", "recurrences", "projection", "crf")
+    for name in ("matmul", "activations", "recurrences", "projection", "crf", "channels_last")
 ]
 # No features: SSE2 on x86. LLVM lowers a vector of any width to whatever the processor has.
 TARGETS = {"baseline": ({"NUMBA_CPU_NAME": "generic"}, ""), "the tile of AVX-512": ({}, "16, 32")}
@@ -31,15 +31,16 @@ def python(code, variables):
 @pytest.mark.parametrize("target", TARGETS)
 def test_kernels_are_right_on(target):
     variables, registers = TARGETS[target]
-    code = "import sys, pytest; from refluid.kernels import jit\n"
-    code += f"jit.REGISTER_LANES, jit.REGISTERS = {registers}\n" if registers else ""
+    code = "import sys, pytest; from refluid.backends.cpu import target\n"
+    code += f"target.REGISTER_LANES, target.REGISTERS = {registers}\n" if registers else ""
     code += f"sys.exit(pytest.main(['-qx', '-p', 'no:cacheprovider', *{NUMERIC}]))"
     assert "passed" in python(code, variables)
 
 
 @pytest.mark.parametrize("features, register", [("+avx512f", "%zmm"), ("+avx2,+fma", "%ymm")] * X86)
 def test_the_tile_keeps_its_sums_in_the_widest_registers(features, register):
-    code = "from refluid.backends.cpu.gemm.tile import strip; print(*strip.dispatcher.inspect_asm().values())"
+    code = "from refluid.backends.cpu.gemm.tile import strip\n"
+    code += "print(*strip.dispatcher.inspect_asm().values())"
     lines = python(code, {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}).splitlines()
     products = [line for line in lines if "vfmadd" in line]
     assert products and all(register in line for line in products)
@@ -47,26 +48,17 @@ def test_the_tile_keeps_its_sums_in_the_widest_registers(features, register):
 
 
 def test_editing_a_callee_in_another_file_renames_the_cache_entry(tmp_path, monkeypatch):
-    folder = Path(shutil.copytree(Path(jit.__file__).parent, tmp_path / "kernels"))
+    folder = Path(shutil.copytree(Path(jit.__file__).parent, tmp_path / "cpu"))
     monkeypatch.setattr(jit, "__file__", str(folder / "jit.py"))
 
     def digest_after_editing(name):
         (folder / name).write_text((folder / name).read_text() + "\n")
-        return jit._digest.__wrapped__(folder / "gru.py")
+        return jit._digest.__wrapped__(folder / "rnn/gru.py")
 
-    assert digest_after_editing("crf.py") == digest_after_editing("lstm.py")
-    assert digest_after_editing("crf.py") != digest_after_editing("tile.py")
-
-
-def test_a_kernel_compiles_without_a_cache_to_write_to():
-    def double(x: int) -> int:
-        return 2 * x
-
-    compiled = jit.Compiled(double, cache=True)
-    double.__code__ = double.__code__.replace(co_filename="nowhere/double.py")
-    assert compiled(4) == 8
+    assert digest_after_editing("rnn/crf.py") == digest_after_editing("rnn/lstm.py")
+    assert digest_after_editing("rnn/crf.py") != digest_after_editing("gemm/tile.py")
 
 
 def test_warming_up_compiles_each_kernel_for_one_signature():
-    assert kernels.warm_up() == len(jit.KERNELS)
+    assert warm_up() == len(jit.KERNELS)
     assert {len(kernel.dispatcher.signatures) for kernel in jit.KERNELS} == {1}

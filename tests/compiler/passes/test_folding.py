@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from refluid import fluid
+from refluid.compiler.fusion.evaluation import leaves
 from refluid.fluid import layers
 from refluid.ops import Context
 from refluid.runtime.plan import Plan
@@ -23,7 +24,7 @@ def plan(fetches, optimize=True):
 
 
 def is_folded(*fetches):
-    return "conv2d_batch_norm" in [node.op.type for node in plan(fetches).graph.nodes]
+    return "batch_norm" not in [node.op.type for node in leaves(plan(fetches).graph.nodes)]
 
 
 @pytest.mark.parametrize(

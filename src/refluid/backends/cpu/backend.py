@@ -6,8 +6,10 @@ from typing import Any
 from refluid.backends.cpu.allocator import retain_freed_memory
 from refluid.backends.cpu.kernels import table
 from refluid.backends.cpu.passes.epilogues import attach_epilogues
+from refluid.backends.cpu.passes.layout import keep_channels_last
 from refluid.backends.cpu.passes.training import fuse_recurrences_in_training
 from refluid.backends.interface import Backend
+from refluid.compiler.passes.dead_code import drop_dead_code
 from refluid.compiler.passes.grouping import group_pointwise
 from refluid.values import Place, Tensor
 from refluid.values.device import on_host
@@ -17,7 +19,13 @@ from refluid.values.moving import moved
 class CpuBackend(Backend):
     name = "cpu"
     kernels = table.KERNELS
-    passes = fuse_recurrences_in_training, group_pointwise, attach_epilogues
+    passes = (
+        fuse_recurrences_in_training,
+        keep_channels_last,
+        drop_dead_code,
+        group_pointwise,
+        attach_epilogues,
+    )
 
     def running(self, place: Place) -> AbstractContextManager[Any]:
         retain_freed_memory()

@@ -102,6 +102,17 @@ def where_greater(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    """The greater in each lane, and NaN where either is."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        wins = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
+        return builder.select(wins, a, b)
+
+    return _VECTOR(a, b), _lanewise(emit)
+
+
+@intrinsic
 def sqrt(_: Any, x: Any) -> Any:
     """The square root of each lane."""
     name = f"llvm.sqrt.v{LANES}f32"

@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from refluid.autodiff.dataflow import Symbol
+from refluid.compiler.graph import Graph, Symbol
 from refluid.compiler.passes.patterns import Pattern, match, rewrite
 from refluid.ops import apply
 from refluid.ops.nn.windows import is_channels_last
 
 _CONVOLUTION = match("conv2d depthwise_conv2d", "conv", Input="x", Filter="filter")
+
+
+def skip_frozen_statistics(graph: Graph) -> None:
+    """A frozen normalisation writes its statistics back unchanged, so read the originals."""
+    originals: dict[Symbol, Symbol] = {}
+    for node in graph.nodes:
+        if node.op.type == "batch_norm" and node.op.frozen:  # type: ignore[attr-defined]
+            for slot in "Mean", "Variance":
+                for new, old in zip(node.outputs[f"{slot}Out"], node.inputs[slot]):
+                    originals[new] = originals.get(old, old)
+    graph.substitute(originals)
 
 
 def _normalized(pattern: Pattern) -> Pattern:
@@ -49,7 +60,6 @@ def fold_batch_norm(
         epsilon=norm.epsilon,
         **conv.attrs,
     )
-    # The other outputs keep their values. What nothing reads is dropped.
+    # What nothing reads is dropped.
     inverse = apply("rsqrt", X=apply("scale", X=variance, bias=norm.epsilon))
-    saved, mean, variance = (apply("assign", X=each) for each in (mean, mean, variance))
-    return saved, inverse, y, mean, variance
+    return apply("assign", X=mean), inverse, y

@@ -32,6 +32,7 @@ class affine_channel(Op):
     """X * Scale + Bias for each channel. Under any layout but NCHW the channels are last."""
 
     inputs, outputs = {"X": floats, "Scale": floats, "Bias": floats}, {"Out": floats}
+    pointwise = True
     data_layout: str = "AnyLayout"
 
     @property

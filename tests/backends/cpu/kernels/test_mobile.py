@@ -1,7 +1,11 @@
 """Inputs large enough for the tuned kernels."""
 
 import numpy as np
+import pytest
 from op_table import Case, each, randn, table_test, uniform
+
+from refluid import fluid
+from refluid.fluid import layers
 
 
 def swish(x):
@@ -10,15 +14,6 @@ def swish(x):
 
 IMAGES = randn(2, 5, 31, 29) * 3
 CASES = [
-    Case(
-        "channel_chain",
-        X=each(IMAGES, randn(1, 5, 2, 2)),
-        Terms=[randn(5), randn(1), randn(1), randn(1)],
-        steps=["add", "mul", "hard_swish", "add", "mul"],
-        expect=lambda x, bias, a, b, c: (swish((x + bias[:, None, None]) * a) + b) * c,
-    ),
-    Case("channel_chain", X=IMAGES, Terms=[randn(1)], steps=["mul"], expect=np.multiply),
-    Case("channel_chain", X=IMAGES, Terms=[randn(1)], steps=["add", "add"], raises="1 terms"),
     Case("hard_swish", X=IMAGES, expect=swish, smooth=False),
     Case("conv2d", Input=randn(2, 70, 21, 23), Filter=randn(65, 70, 1, 1)),
     Case(
@@ -29,6 +24,7 @@ CASES = [
         groups=120,
         paddings=each([2, 2], [3, 1, 2, 2]),
         strides=each([1, 1], [2, 1]),
+        output_format=each("", "NHWC"),
     ),
     Case(
         "pool2d",
@@ -40,3 +36,16 @@ CASES = [
     ),
 ]
 test_op = table_test(CASES)
+
+
+@pytest.mark.reaches("generated_loops")
+@pytest.mark.parametrize("images", [IMAGES, randn(1, 5, 2, 2)], ids=["large", "small"])
+def test_a_chain_of_terms_by_channel_is_one_loop(images, bindings, forced):
+    values = {"x": images, "bias": randn(5), "a": randn(1), "b": randn(1), "c": randn(1)}
+    x, bias, a, b, c = (fluid.data(name, value.shape) for name, value in values.items())
+    out = (layers.hard_swish(layers.elementwise_add(x, bias, axis=1) * a) + b) * c
+    feed = {name: value.astype("float32") for name, value in values.items()}
+    (got,) = fluid.Executor().run(feed=feed, fetch_list=[out])
+    x, bias, a, b, c = values.values()
+    np.testing.assert_allclose(got, (swish((x + bias[:, None, None]) * a) + b) * c, atol=1e-4)
+    assert len(bindings) == 1

@@ -27,7 +27,7 @@ from refluid.backends.cpu.jit import Cube, Matrix, OutCube, allocating, helper, 
 from refluid.backends.cpu.simd import LANES, Vector, load, splat, store
 
 LINES, PARTS = 4, 6
-_FILTER_MIX = (
+FILTER_MIX = (
     np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]], np.float32)
     / 24
 )
@@ -62,7 +62,7 @@ class WinogradProducts(DirectProducts):
         count: int,
     ) -> None:
         layout = self._layout(across, source, target, count, SHORT)
-        weights = np.tensordot(_FILTER_MIX, filter, (1, 2)).reshape(PARTS, len(filter), -1)
+        weights = np.tensordot(FILTER_MIX, filter, (1, 2)).reshape(PARTS, len(filter), -1)
         source, tables = (
             np.ascontiguousarray(source),
             (top, layout.result_taps[: weights.shape[2]], *layout[:2]),
@@ -117,7 +117,7 @@ class WinogradProducts(DirectProducts):
             [partial(_match, image[s], result[s], own, *tables) for s, own in zip(spans, sums)]
         )
         parts = sums[..., :-1].sum(0).reshape(PARTS, *out[:, :, 0].shape)
-        return np.copyto(out, np.moveaxis(np.tensordot(_FILTER_MIX, parts, (0, 0)), 0, 2))
+        return np.copyto(out, np.moveaxis(np.tensordot(FILTER_MIX, parts, (0, 0)), 0, 2))
 
 
 @inlined

@@ -4,6 +4,7 @@ from refluid.backends.cpu.kernels import (
     convolution,
     dense,
     epilogues,
+    frozen_convolution,
     normalization,
     optimizers,
     pointwise,

@@ -50,35 +50,9 @@ def product_per_image(op: conv2d, input: Spec, filter: Spec, output: Spec) -> Ca
     return run
 
 
-class _TrimmedProducts:
-    """A convolution with only some lines of its filter."""
-
-    def __init__(self, down: WindowAxis, across: WindowAxis, groups: int, lines: slice) -> None:
-        down = down._replace(
-            kernel=lines.stop - lines.start,
-            before=down.before - lines.start,
-            after=down.after - (down.kernel - lines.stop),
-        )
-        self.lines, self.products = lines, conv.winograd.WinogradProducts([down, across], groups)
-
-    def result(self, image: Array, filter: Array, bias: Array) -> Array:
-        return self.products.result(image, np.ascontiguousarray(filter[:, :, self.lines]), bias)
-
-
-@kernel_for("conv2d_batch_norm")
-def trimmed_convolution(op: conv2d, input: Spec, filter: Spec) -> Callable[..., Array]:
-    """Skips the filter's lines that see only padding, as on a text recogniser's flat images."""
-    down, across = _windows(op, input, filter)
-    first = max(down.before - (down.output_size - 1) * down.stride, 0)
-    end = min(down.kernel, down.size + down.before)
-    fits = down.dilation == 1 and down.dilated_size <= down.before + down.size + down.after
-    require(fits and 0 < end - first < down.kernel, "the filter has no lines to skip")
-    worthwhile(size(input.shape) * size(filter.shape[2:]) >= SMALLEST_IMAGE)
-    return _with_products(op, _TrimmedProducts(down, across, op.groups, slice(first, end)))
-
-
 @kernel_for("conv2d_batch_norm", *_DIFFERENTIABLE, *(f"{t}_backward" for t in _DIFFERENTIABLE))
 def direct_convolution(op: conv2d, input: Spec, filter: Spec) -> Callable[..., Any]:
+    require(not getattr(op, "output_format", ""), "its result has another layout")
     windows = _windows(op, input, filter)
     outputs = math.prod(axis.output_size for axis in windows)
     work = input.shape[0] * outputs * filter.shape[0] * max(size(filter.shape[1:]), 32)

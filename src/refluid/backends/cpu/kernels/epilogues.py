@@ -1,4 +1,4 @@
-"""A product that runs the pointwise work after it on each finished part of its result."""
+"""A product or a convolution that runs the pointwise work after it on each finished part."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from refluid.backends.cpu import gemm, rows
-from refluid.backends.cpu.kernels import dense
+from refluid.backends.cpu.kernels import dense, frozen_convolution
 from refluid.backends.cpu.kernels.pointwise import NARROWEST
 from refluid.backends.cpu.kernels.table import kernel_for
 from refluid.backends.cpu.passes.epilogues import WithEpilogue
@@ -51,7 +51,12 @@ def _sequence_conv(op: Any, x: Spec, filter: Tensor, bias: Tensor) -> Head:
     return Head((1,), run)
 
 
+def _convolution(op: Any, x: Spec, *weights: Tensor | None) -> Head:
+    return Head((3,), frozen_convolution.convolution(op, x, *weights))
+
+
 _HEADS: dict[str, Callable[..., Head]] = {
+    "conv2d_batch_norm": _convolution,
     "fc": _product,
     "mul": _product,
     "sequence_conv_layer": _sequence_conv,
@@ -72,7 +77,9 @@ def product_with_epilogue(
     worthwhile(math.prod(spec.shape) >= FEWEST and spec.shape[-1] >= NARROWEST)
     require(min(specs[source].shape + spec.shape) > 0, "it is empty")
 
-    head = _HEADS[head_node.op.type](head_node.op, specs[source], *weights_tensor)
+    tensors, slots = dict(zip(op.symbols["Weights"], weights_tensor)), [*head_node.op.inputs][1:]
+    weights = [next((tensors[s] for s in head_node.inputs.get(slot, ())), None) for slot in slots]
+    head = _HEADS[head_node.op.type](head_node.op, specs[source], *weights)
     symbols, outputs = op.symbols["X"] + op.symbols["Weights"], op.symbols["Out"]
     specs[result] = spec
     epilogue = EpilogueLoop(tail, specs, result, head.boundaries, result not in outputs)

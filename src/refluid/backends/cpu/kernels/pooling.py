@@ -1,10 +1,10 @@
-"""Global average pooling, and the gradient of max pooling."""
+"""Pooling of channels-last images, global average pooling, and the gradient of max pooling."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from refluid.backends.cpu import conv
+from refluid.backends.cpu import conv, nhwc
 from refluid.backends.cpu.kernels.table import kernel_for, require_work
 from refluid.compiler.unsupported import require
 from refluid.ops import size
@@ -13,6 +13,19 @@ from refluid.ops.nn.windows import is_channels_last
 from refluid.values import Array, Spec
 
 FEWEST_AVERAGED, FEWEST_ROUTED = 1 << 13, 1 << 15  # elements
+
+
+@kernel_for("pool2d")
+def channels_last_pooling(op: pool2d, x: Spec) -> Callable[..., Array]:
+    require(is_channels_last(op.data_format), "the channels are first")
+    require_work(size(x.shape), FEWEST_AVERAGED)
+    boxes, is_max = op.boxes(x.shape[1:3]), op.pooling_type == "max"
+    lines, columns = ((spans.starts, spans.ends) for spans in boxes)
+    reduce_windows = nhwc.pooling.reduce_windows
+    if is_max:
+        return lambda x: reduce_windows(x, lines, columns, True)
+    divisor = np.asarray(op.divisor(boxes, x.dtype), x.dtype)[..., None]
+    return lambda x: reduce_windows(x, lines, columns, False) / divisor
 
 
 @kernel_for("pool2d")

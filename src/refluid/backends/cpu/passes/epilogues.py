@@ -6,7 +6,7 @@ from refluid.compiler.fusion.groups import VALUES, Group, boundary_of, group_nod
 from refluid.compiler.graph import Graph, Node, UseDef
 from refluid.compiler.passes.grouping import is_fusible
 
-HEADS = {"fc", "mul", "sequence_conv_layer"}
+HEADS = {"conv2d_batch_norm", "fc", "mul", "sequence_conv_layer"}
 """Each has one output, and reads one input and then weights. `kernels/epilogues.py` runs them."""
 
 

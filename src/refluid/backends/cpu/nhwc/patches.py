@@ -1,0 +1,87 @@
+"""Any convolution with one group as a product: the patches of some pixels, by packed weights."""
+
+from functools import partial
+
+import numpy as np
+
+from refluid.backends.cpu import pool
+from refluid.backends.cpu.gemm.matmul import Packed, columns_of, matmul, multiply
+from refluid.backends.cpu.gemm.tile import ROWS
+from refluid.backends.cpu.jit import Matrix, OutMatrix, Row, kernel
+from refluid.backends.cpu.nhwc.geometry import Axis, check_pixels
+from refluid.backends.cpu.pointwise.calling import Epilogue, shifted
+from refluid.backends.cpu.simd import LANES, load, splat, store
+
+_BLOCK = 48 * 1024  # floats of patches, which stay in the second-level cache
+_FEWEST_ROWS = 16 * ROWS  # in a block, since each block reads all the weights
+
+
+def as_matrix(filter: np.ndarray) -> Matrix:
+    """[filter, channel, line, column] with a column for each filter, in the order of a patch."""
+    return filter.transpose(0, 2, 3, 1).reshape(len(filter), -1).T
+
+
+def convolve(
+    image: Matrix,
+    down: Axis,
+    across: Axis,
+    weights: Packed,
+    bias: Row,
+    epilogue: Epilogue,
+    out: OutMatrix,
+) -> None:
+    check_pixels(image, down, across, out)
+    (height, width), depth = out.shape, down[1] * across[1] * image.shape[1]
+    if all(a[1:3] == (1, 1) and a[0] == a[5] for a in (down, across)):  # a pixel is its own patch
+        matmul(image, weights, bias, epilogue, out)
+        return
+    lines = image.reshape(-1, across[0] * image.shape[1])
+
+    def block(rows: slice, columns: slice) -> None:
+        patches = np.empty((rows.stop - rows.start, depth + LANES), np.float32)
+        _gather(lines, down, across, rows.start, patches)
+        own = shifted(epilogue, 0, rows.start, columns.start)
+        part = columns_of(weights, columns), bias[columns], own, out[rows, columns]
+        multiply(patches[:, :depth], *part)
+
+    # With few pixels the weights are the larger operand, so threads share those out instead.
+    threads, blocks = (
+        pool.shares(out.size * depth),
+        -(-height // max(_BLOCK // depth, _FEWEST_ROWS)),
+    )
+    by_columns = threads if height < width else 1
+    blocks += -blocks % (threads // by_columns)
+    tasks = [
+        partial(block, rows, columns)
+        for rows in pool.spans(height, blocks, ROWS)
+        for columns in pool.spans(width, by_columns, LANES)
+    ]
+    pool.run(tasks, threads)
+
+
+@kernel
+def _gather(lines: Matrix, down: Axis, across: Axis, first: int, patches: OutMatrix) -> None:
+    """Whole vectors run over the end of each run of taps, but before the next is written."""
+    height, kernel_height, stride_down, dilation_down, top, out_height = down
+    width, kernel_width, stride, dilation, left, out_width = across
+    channels, run = lines.shape[1] // width, kernel_width if dilation == 1 else 1
+    (image, y), x = divmod(first // out_width, out_height), first % out_width
+    for row in range(len(patches)):
+        at = 0
+        for ky in range(kernel_height):
+            line = y * stride_down - top + ky * dilation_down
+            for kx in range(0, kernel_width, run):
+                column = x * stride - left + kx * dilation
+                start = min(max(-column, 0), run) * channels
+                stop = min(width - column, run) * channels if 0 <= line < height else 0
+                for i in range(0, start, LANES):
+                    store(patches, row, at + i, splat(0))
+                for i in range(start, stop, LANES):
+                    pixels = load(lines, image * height + line, column * channels + i)
+                    store(patches, row, at + i, pixels)
+                for i in range(max(start, stop), run * channels, LANES):
+                    store(patches, row, at + i, splat(0))
+                at += run * channels
+        x += 1
+        if x == out_width:
+            x, (image, y) = 0, divmod(image * out_height + y + 1, out_height)
