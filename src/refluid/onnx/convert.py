@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from refluid.autodiff.dataflow import Dataflow, Symbol
+from refluid.compiler.graph import UseDef
 from refluid.compiler.graph import nodes as lowered
 from refluid.compiler.graph.loops import loop
 from refluid.compiler.lowering.blocks import lower
@@ -107,7 +108,7 @@ class _Walk:
         self.refused = refused
 
     def through(self, graph: lowered.Graph) -> None:
-        uses = lowered.UseDef(graph)
+        uses = UseDef(graph)
         for node in graph.nodes:
             assert node.origin
             if node.origin.type in self.refused or not all(s in self.terms for s in node.reads):
