@@ -111,7 +111,8 @@ def _pool(
                         for a in range(depth):
                             row = rows[(r * height + i) * depth + a]
                             for b in range(breadth if down[r, i, a] else 0):
-                                if weight := down[r, i, a] * across[r, j, b]:
+                                weight = down[r, i, a] * across[r, j, b]
+                                if weight != 0:
                                     place = row + columns[(r * width + j) * breadth + b]
                                     total += load(pixels, place, 0) * weight
                         store(bins, i * width + j, 0, total)
@@ -142,7 +143,8 @@ def _unpool(
                         for a in range(depth):
                             row = rows[(r * height + i) * depth + a]
                             for b in range(breadth if down[r, i, a] else 0):
-                                if weight := down[r, i, a] * across[r, j, b]:
+                                weight = down[r, i, a] * across[r, j, b]
+                                if weight != 0:
                                     place = row + columns[(r * width + j) * breadth + b]
                                     store(pixels, place, 0, load(pixels, place, 0) + share * weight)
             _from_lanes(pixels, d_x[n, c : c + LANES])
