@@ -14,6 +14,7 @@ from refluid.backends.cpu.kernels import (
     recurrences,
     recurrent_layers,
     reductions,
+    regions,
     scans,
     sequences,
     softmax,
