@@ -116,7 +116,7 @@ class QuantizationTransformPass:
             editor = Editor(graph, self._initialize, op)
             for var in filter(holds_floats, _operands(op)):
                 if var not in rounded:
-                    rounded[var] = self._rounded(editor, var, op, gradients.of(op), step)
+                    rounded[var] = self._round(editor, var, op, gradients, step)
                 gradients.redirect(op, var, rounded[var])
         graph.resolve_hazard()
         return graph
@@ -138,13 +138,16 @@ class QuantizationTransformPass:
         editor.operator("increment", {"X": before}, {"Out": after}, step=1.0)
         return after
 
-    def _rounded(
-        self, editor: Editor, var: IrVarNode, op: IrOpNode, gradients: list[IrOpNode], step: Any
+    def _round(
+        self, editor: Editor, var: IrVarNode, op: IrOpNode, gradients: _GradientOps, step: Any
     ) -> IrVarNode:
+        """Have an operator read a variable rounded, and return what it reads."""
         name, is_weight = var.name(), var.persistable()
         for function in filter(None, [self._preprocess[is_weight], self._quantize[is_weight]]):
             running = self._scope, self._executor, self._optimizer_func
-            var = splice(editor.graph, function, var, op, gradients, *running)
+            made = splice(editor.graph, function, var, gradients.of(op), *running)
+            gradients.redirect(op, var, made)
+            var = made
         if self._quantize[is_weight]:
             return var
 
@@ -159,6 +162,7 @@ class QuantizationTransformPass:
         else:
             given, top = {"X": levels, "Scale": scale}, float(highest_level(bits))
             editor.operator("fake_dequantize_max_abs", given, out, max_range=top)
+        gradients.redirect(op, var, out["Out"])
         return out["Out"]
 
     def _quantized(

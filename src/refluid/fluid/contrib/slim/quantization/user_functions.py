@@ -22,13 +22,12 @@ def splice(
     graph: IrGraph,
     function: Callable[[Any], Any],
     x: IrVarNode,
-    op: IrOpNode,
     gradient_ops: list[IrOpNode],
     scope: Any,
     executor: Any,
     optimizer_func: Callable[[], Any] | None,
 ) -> IrVarNode:
-    """Have an operator read `function(x)` for x, and train what the function creates."""
+    """Add `function(x)` to a graph, between x and the gradient operators of one of its readers."""
     assert executor is not None, "a quantize or preprocess function needs `executor`"
     trains = bool(gradient_ops) and not graph.is_test()
     assert optimizer_func or not trains, "to train, such a function also needs `optimizer_func`"
@@ -57,8 +56,6 @@ def splice(
             copier.add(each, beside=gradient_ops[0] if each._is_backward_op() else None)
     out = copier.latest[result.name]
     graph.out_node_mapping_table[out.name()] = x.name()
-    for reader in op, *gradient_ops:
-        graph.update_input_link(named(reader.inputs, x.name()), out, reader)
     return out
 
 
