@@ -26,6 +26,7 @@ def test_operators_and_their_pairs_are_ranked():
 
 def test_a_block_is_shown_as_code_and_as_a_graph(tmp_path):
     x = fluid.data("x", [2])
+    x.stop_gradient = False
     y = layers.tanh(x)
     fluid.gradients(y, x)
     assert f"{y.name} = tanh(X=x)" in debugger.pprint_program_codes(x.block.program)
