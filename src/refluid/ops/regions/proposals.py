@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from refluid.ops import Op, floats, ints, many, need, same_dtype, shapes_fit, size
+from refluid.ops import Op, floats, ints, many, need, optional, same_dtype, shapes_fit, size
 from refluid.ops.detection import boxes
 from refluid.ops.detection.suppression import Suppressing, ranked
 from refluid.ops.regions.batches import joined, need_rows
@@ -118,7 +118,12 @@ class generate_proposals(Proposing):
     """
 
     inputs = dict.fromkeys(["Scores", "BboxDeltas", "ImInfo", "Anchors", "Variances"], floats)
-    outputs = {"RpnRois": floats, "RpnRoiProbs": floats, "RpnRoisLod": ints, "RpnRoisNum": ints}
+    outputs = {
+        "RpnRois": floats,
+        "RpnRoiProbs": floats,
+        "RpnRoisLod": optional(ints),
+        "RpnRoisNum": optional(ints),
+    }
 
     def output_count(self, slot: str, inputs: Mapping[str, Sized]) -> int:
         return int(slot != "RpnRoisNum")
@@ -146,7 +151,7 @@ class generate_proposals_v2(Proposing):
     """Paddle 2's form. ImShape is (height, width). An image with no box gets one of zeros."""
 
     inputs = dict.fromkeys(["Scores", "BboxDeltas", "ImShape", "Anchors", "Variances"], floats)
-    outputs = {"RpnRois": floats, "RpnRoiProbs": floats, "RpnRoisNum": ints}
+    outputs = {"RpnRois": floats, "RpnRoiProbs": floats, "RpnRoisNum": optional(ints)}
     pixel_offset: bool = True
 
     def infer(

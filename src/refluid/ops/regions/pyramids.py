@@ -33,7 +33,11 @@ class distribute_fpn_proposals(Op):
     """
 
     inputs = {"FpnRois": floats, "RoisNum": optional(ints)}
-    outputs = {"MultiFpnRois": many(floats), "RestoreIndex": ints, "MultiLevelRoIsNum": many(ints)}
+    outputs = {
+        "MultiFpnRois": many(floats),
+        "RestoreIndex": ints,
+        "MultiLevelRoIsNum": optional(many(ints)),
+    }
     differentiable = False
     min_level: int
     max_level: int
@@ -78,7 +82,7 @@ class collect_fpn_proposals(Op):
         "MultiLevelScores": many(floats),
         "MultiLevelRoIsNum": optional(many(ints)),
     }
-    outputs = {"FpnRois": floats, "RoisNum": ints}
+    outputs = {"FpnRois": floats, "RoisNum": optional(ints)}
     differentiable = False
     post_nms_topN: int
 
