@@ -52,6 +52,10 @@ _DTYPES: dict[int, np.dtype] = {
 _CODES = {dtype: VarType(code) for code, dtype in _DTYPES.items()}
 
 
+class UnknownDtype(TypeError, ValueError):
+    """Fluid raises the first if NumPy does not know the dtype either, and else the second."""
+
+
 def to_dtype(spelling: Any) -> np.dtype:
     """The NumPy dtype for a Fluid type code, or for anything that NumPy takes as a dtype."""
     if isinstance(spelling, np.dtype) and spelling in _CODES:
@@ -61,7 +65,7 @@ def to_dtype(spelling: Any) -> np.dtype:
         return _DTYPES[_CODES[dtype.newbyteorder("=")]]
     except (KeyError, TypeError):
         known = ", ".join(dtype.name for dtype in _CODES)
-        raise ValueError(f"{spelling!r} is not a dtype of Fluid's; use one of {known}") from None
+        raise UnknownDtype(f"{spelling!r} is not a dtype of Fluid's; use one of {known}") from None
 
 
 def dtype_code(spelling: Any) -> VarType:
