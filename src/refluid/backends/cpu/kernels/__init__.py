@@ -3,6 +3,7 @@
 from refluid.backends.cpu.kernels import (
     convolution,
     dense,
+    detection,
     epilogues,
     frozen_convolution,
     normalization,
