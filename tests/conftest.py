@@ -4,6 +4,7 @@ import pytest
 from refluid import fluid
 from refluid.compiler import pipeline, unsupported
 from refluid.compiler.graph.verifier import verify
+from refluid.runtime import step
 
 pipeline.observers.append(lambda name, graph: verify(graph))
 
@@ -33,3 +34,25 @@ def fresh_fluid():
 def forced(monkeypatch):
     """Every kernel takes work of any size."""
     monkeypatch.setattr(unsupported, "force_kernels", True)
+
+
+@pytest.fixture
+def bindings(monkeypatch):
+    """Every choice of a kernel that is made during the test."""
+    made = []
+    monkeypatch.setattr(step, "observers", [*step.observers, made.append])
+    return made
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "reaches(*kernels): fail unless these kernels are chosen")
+
+
+@pytest.fixture(autouse=True)
+def reaches_its_kernels(request):
+    """For the kernels that no row of a table reaches: see test_every_kernel.py."""
+    marker = request.node.get_closest_marker("reaches")
+    made = marker and request.getfixturevalue("bindings")
+    yield
+    if marker:
+        assert {*marker.args} <= {binding.kernel.name for binding in made if binding.kernel}

@@ -12,14 +12,20 @@ kernels casts them to float32.
 
 import contextlib
 import itertools
+import re
+import runpy
 import sys
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from refluid import fluid
-from refluid.autodiff.rules import NoDerivative
+from refluid.autodiff.rules import NoDerivative, need_derivative
+from refluid.compiler import unsupported
 from refluid.ops import Context, apply_all, lookup
 from refluid.runtime.eager import tape_gradients
 from refluid.runtime.feeding import feed_value
@@ -244,16 +250,36 @@ def modes_agree(case):
             assert not np.shares_memory(_dense(variable.tensor.data), _dense(given.tensor.data))
 
 
-def tuned_matches_specification(case):
+@contextlib.contextmanager
+def gradients_too(case):
+    """In float32: the inputs, the outputs followed by the inputs' gradients, and a runner."""
     inputs = case.inputs("float32")
     with _static(case, inputs) as (variables, outputs, run):
         fetches, varied = [*outputs.values()], [variables[n] for n in case.varied(inputs)]
         if case.smooth and varied and _floats(outputs):
             weighted = [out * out for out in _floats(outputs)]
             fetches += filter(None, fluid.gradients(weighted, varied))
-        for tuned, plain in zip(run(fetches), run(fetches, optimize=False)):
-            assert _dense(tuned.data).dtype == _dense(plain.data).dtype == plain.spec.dtype
-            _close(tuned.data, plain.data, 1e-4)
+        yield inputs, fetches, run
+
+
+def kernels_match_reference(case, forcing=(True, False)):
+    """With every kernel made to take work of any size, and then as they choose."""
+    with gradients_too(case) as (_, fetches, run):
+        reference = run(fetches, optimize=False)
+        for force in forcing:
+            with mock.patch.object(unsupported, "force_kernels", force):
+                results = run(fetches)
+            for tuned, plain in zip(results, reference, strict=True):
+                assert _dense(tuned.data).dtype == _dense(plain.data).dtype == plain.spec.dtype
+                _close(tuned.data, plain.data, 1e-4)
+
+
+def has_second_derivative(op):
+    try:
+        need_derivative(op, 2)
+    except NoDerivative:
+        return False
+    return True
 
 
 def _check_derivative(case, inputs, variables, targets, run, seed):
@@ -277,20 +303,23 @@ def _check_derivative(case, inputs, variables, targets, run, seed):
     found = {name: gradient for name, gradient in zip(names, found) if gradient is not None}
     for optimize in (True, False):
         gradients = dict(zip(found, run(found.values(), inputs, optimize)))
-        slope = sum((_dense(tensor.data) * steps[name]).sum() for name, tensor in gradients.items())
-        assert slope == pytest.approx(difference, rel=1e-5, abs=1e-6)
+        derivative = sum(
+            (_dense(tensor.data) * steps[name]).sum() for name, tensor in gradients.items()
+        )
+        assert derivative == pytest.approx(difference, rel=1e-5, abs=1e-6)
     return found, gradients, weights
 
 
 def gradients_match_differences(case):
-    """First and second order. A second derivative that does not exist must say so."""
+    """First and second order. Only an operator in no_second_derivative.txt may refuse the second."""
     inputs = case.inputs()
     with _static(case, inputs) as (variables, outputs, run):
         if not (targets := _floats(outputs)):
             return
         found, gradients, weights = _check_derivative(case, inputs, variables, targets, run, 0)
         dense = [g for name, g in found.items() if isinstance(gradients[name].data, np.ndarray)]
-        with contextlib.suppress(NoDerivative):
+        excused = () if has_second_derivative(lookup(case.op)) else [NoDerivative]
+        with contextlib.suppress(*excused):
             if dense:
                 _check_derivative(case, inputs, variables, [g * g for g in dense], run, 2)
 
@@ -320,7 +349,7 @@ def is_refused(case):
 def _checks(case):
     if case.raises:
         return [is_refused]
-    checks = [gives_what_is_expected, modes_agree, tuned_matches_specification]
+    checks = [gives_what_is_expected, modes_agree, kernels_match_reference]
     return checks + [gradients_match_differences] * bool(case.smooth and case.varied(case.inputs()))
 
 
@@ -338,3 +367,11 @@ def table_test(cases):
         check(case)
 
     return test_op
+
+
+@cache
+def table_modules():
+    """The globals of every test module that has CASES, or ALSO_COVERS for what it tests by hand."""
+    paths = sorted(Path(__file__).parent.rglob("test_*.py"))
+    tables = [p for p in paths if re.search(r"^(CASES|ALSO_COVERS) ", p.read_text(), re.MULTILINE)]
+    return [runpy.run_path(str(path)) for path in tables]

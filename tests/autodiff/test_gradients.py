@@ -95,8 +95,8 @@ def test_a_missing_derivative_is_an_error_that_names_the_operator(monkeypatch):
             return 3 * x**2 * d_out
 
     x = variable("x", [1])
-    (slope,) = fluid.gradients(apply("cube", X=x), x)
-    assert run(slope, x=[2]) == [[12]]
+    (derivative,) = fluid.gradients(apply("cube", X=x), x)
+    assert run(derivative, x=[2]) == [[12]]
     with pytest.raises(NotImplementedError, match="cube has no second derivative"):
-        fluid.gradients(slope, x)
+        fluid.gradients(derivative, x)
     REGISTRY.pop("cube_backward")

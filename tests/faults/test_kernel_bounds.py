@@ -1,15 +1,24 @@
-"""Every tuned kernel keeps inside its arrays, and lets NaN through as its specification does."""
+"""Every tuned kernel keeps inside its arrays, and lets NaN through as its reference kernel does."""
 
-import importlib
 import inspect
+import runpy
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import pytest
-from op_table import Case, Ragged, Sparse, each, integers, ragged, randn, uniform
-from op_table import _static as static
-from op_table import tuned_matches_specification as matches
+from op_table import (
+    Case,
+    Ragged,
+    Sparse,
+    each,
+    gradients_too,
+    integers,
+    kernels_match_reference,
+    ragged,
+    randn,
+    uniform,
+)
 
 from refluid import fluid
 from refluid.backends.cpu import jit, pool
@@ -67,8 +76,9 @@ TABLE = [
     Case("momentum", **STEP, Grad=DENSE, Velocity=randn(450, WIDTH), mu=0.9),
     Case("adam", **STEP, **MOMENTS, **POWERS, Grad=each(DENSE, SPARSE)),
 ]
-for path in sorted(Path(__file__).parents[1].glob("ops/tuned/test_*.py")):
-    module = vars(importlib.import_module(f"ops.tuned.{path.stem}"))
+LARGE = sorted(Path(__file__).parents[1].glob("backends/cpu/kernels/test_*.py"))
+assert LARGE
+for module in (runpy.run_path(str(path)) for path in LARGE):
     TABLE += module.get("CASES", []) + module.get("TABLE", [])
 every_case = pytest.mark.parametrize(
     "case", [c for row in TABLE for c in row.expanded() if not c.raises], ids=lambda case: case.op
@@ -78,14 +88,14 @@ every_case = pytest.mark.parametrize(
 def guarded(array, extent):
     """`array` as a view of a copy of `extent`, which has guards before, within and after it."""
     low, high = np.lib.array_utils.byte_bounds(extent)
-    room = np.full(high - low + 3 * MARGIN, GUARD, np.uint8)
-    shift = MARGIN + (low - room.ctypes.data) % MARGIN - low  # keeps the alignment
+    buffer = np.full(high - low + 3 * MARGIN, GUARD, np.uint8)
+    shift = MARGIN + (low - buffer.ctypes.data) % MARGIN - low  # keeps the alignment
     view, copy = (
-        np.ndarray(each.shape, each.dtype, room, each.ctypes.data + shift, each.strides)
+        np.ndarray(each.shape, each.dtype, buffer, each.ctypes.data + shift, each.strides)
         for each in (array, extent)
     )
     copy[...] = extent
-    return view, copy, room
+    return view, copy, buffer
 
 
 def call_with_guards(compiled, *arguments):
@@ -98,11 +108,11 @@ def call_with_guards(compiled, *arguments):
             moved[parameter.name] = *guarded(array, extent), array if is_output else None
     given = [moved.get(p.name, [a])[0] for p, a in zip(parameters, arguments)]
     result = compiled.dispatcher(*given)
-    for name, (view, copy, room, output) in moved.items():
+    for name, (view, copy, buffer, output) in moved.items():
         if output is not None:
             output[...] = view
         copy.view(f"i{copy.itemsize}")[...] = -1
-        assert (room == GUARD).all(), f"{compiled.function} wrote outside {name}"
+        assert (buffer == GUARD).all(), f"{compiled.function} wrote outside {name}"
     return result
 
 
@@ -111,17 +121,12 @@ def test_guards_round_every_array_stay_unread_and_unwritten(case, monkeypatch):
     monkeypatch.setattr(jit.Compiled, "__call__", call_with_guards)
     monkeypatch.setattr(pool, "_configured", lambda: 3)
     monkeypatch.setattr(pool, "GRAIN", 1)
-    matches(case)
+    kernels_match_reference(case, forcing=[True])
 
 
 @every_case
-def test_a_nan_reaches_the_same_places(case):
-    inputs = case.inputs("float32")
-    with static(case, inputs) as (variables, outputs, run):
-        fetches = [*outputs.values()]
-        floats = [out * out for out in fetches if not out.stop_gradient]
-        if floats and (varied := [variables[name] for name in case.varied(inputs)]):
-            fetches += filter(None, fluid.gradients(floats, varied))
+def test_a_nan_reaches_the_same_places(case, forced):
+    with gradients_too(case) as (inputs, fetches, run):
         first = next(iter(inputs.values()))  # a copy, if it holds floats
         array = first.rows if isinstance(first, Ragged) else first
         if array.dtype.kind == "f":

@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from refluid import fluid, kernels
+from refluid import fluid
+from refluid.backends.cpu import gemm
 from refluid.backends.cpu import pool as kernel_pool
 from refluid.fluid import layers
 from refluid.values import Level
@@ -85,11 +86,11 @@ def test_a_forked_child_works_while_the_parent_s_threads_are_busy(loss, places):
 FORK_DURING_FIRST_USE = """
 import os, signal, sys, threading, time
 import numpy as np
-from refluid import kernels
+from refluid.backends.cpu import gemm
 
 def product():
     x = np.ones((40, 40), "float32")
-    return kernels.matmul.matmul(x, x, x[0])[0, 0]
+    return gemm.matmul.matmul(x, x, x[0])[0, 0]
 
 def compile_slowly():
     import numba
@@ -146,7 +147,7 @@ def test_a_forked_child_works_while_another_thread_derives_from_a_lod():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_stops_a_long_product_between_its_parts(threads, monkeypatch):
-    x, parts, multiply = np.ones((2000, 100), "float32"), [], kernels.matmul.multiply
+    x, parts, multiply = np.ones((2000, 100), "float32"), [], gemm.matmul.multiply
     interrupted = threading.Event()
 
     def interrupting(*operands):
@@ -157,12 +158,12 @@ def test_ctrl_c_stops_a_long_product_between_its_parts(threads, monkeypatch):
 
     monkeypatch.setattr(kernel_pool, "_configured", lambda: threads)
     monkeypatch.setattr(kernel_pool, "LONGEST", 1_000_000)
-    monkeypatch.setattr(kernels.matmul, "multiply", interrupting)
+    monkeypatch.setattr(gemm.matmul, "multiply", interrupting)
     with pytest.raises(KeyboardInterrupt):
-        kernels.matmul.matmul(x, x[:100], x[0])
+        gemm.matmul.matmul(x, x[:100], x[0])
     interrupted.set()
-    monkeypatch.setattr(kernels.matmul, "multiply", multiply)
-    assert (kernels.matmul.matmul(x, x[:100], x[0]) == 101).all()
+    monkeypatch.setattr(gemm.matmul, "multiply", multiply)
+    assert (gemm.matmul.matmul(x, x[:100], x[0]) == 101).all()
     assert sum(parts) < len(x) / 4
 
 

@@ -1,11 +1,11 @@
-import re
-import runpy
 from pathlib import Path
+
+from op_table import has_second_derivative, table_modules
 
 from refluid.autodiff.rules import need_derivative
 from refluid.ops import REGISTRY
 
-TESTS = Path(__file__).parents[1]
+FIRST_ORDER_ONLY = Path(__file__).with_name("no_second_derivative.txt")
 
 
 def ours():
@@ -13,23 +13,13 @@ def ours():
     return {
         name: op
         for name, op in REGISTRY.items()
-        if op.run.__module__.startswith("refluid.") and not name.endswith("_backward")
+        if op.__module__.startswith("refluid.") and not name.endswith("_backward")
     }
 
 
-def test_every_operator_has_a_row():
-    covered = set()
-    for path in TESTS.rglob("test_*.py"):
-        if re.search(r"^(CASES|ALSO_COVERS) ", path.read_text(), re.MULTILINE):
-            module = runpy.run_path(str(path))
-            covered.update(getattr(case, "op", None) for case in module.get("CASES", ()))
-            covered.update(module.get("ALSO_COVERS", ()))
-    assert sorted(ours().keys() - covered) == []
-
-
-def test_every_operator_has_a_gradient_or_says_that_it_has_none():
-    checked = [
-        need_derivative(op)
+def differentiable():
+    return {
+        name: op
         for name, op in ours().items()
         if op.differentiable
         and not op.backward_for
@@ -37,5 +27,24 @@ def test_every_operator_has_a_gradient_or_says_that_it_has_none():
         and all(
             any(slot.differentiable for slot in side.values()) for side in (op.inputs, op.outputs)
         )
-    ]
-    assert len(checked) > 100
+    }
+
+
+def test_every_operator_has_a_row():
+    covered = set()
+    for module in table_modules():
+        covered.update(case.op for case in module.get("CASES", ()))
+        covered.update(module.get("ALSO_COVERS", ()))
+    assert sorted(ours().keys() - covered) == []
+
+
+def test_every_operator_has_a_gradient_or_says_that_it_has_none():
+    assert len([need_derivative(op) for op in differentiable().values()]) > 100
+
+
+def test_the_operators_with_no_second_derivative_are_those_listed():
+    """Every row of any other operator has its second derivative checked."""
+    found = {name for name, op in differentiable().items() if not has_second_derivative(op)}
+    listed = set(FIRST_ORDER_ONLY.read_text().split())
+    add, remove = sorted(found - listed), sorted(listed - found)
+    assert found == listed, f"in {FIRST_ORDER_ONLY.name}, add {add} and remove {remove}"

@@ -150,8 +150,8 @@ CASES = [
     ),
     Case("expand", X=randn(51, 1, 257), expand_times=[1, 21, 2]),
     Case(
-        "elementwise_activation",
-        X=randn(2, 1),
+        FUSED,
+        X=randn(2, 3),
         Y=randn(3),
         functor_list=["tanh", "elementwise_mul"],
         expect=lambda x, y: np.tanh(x * y),

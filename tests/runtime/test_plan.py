@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refluid import fluid
+from refluid.compiler.fusion.evaluation import leaves
 from refluid.fluid import layers
 from refluid.ops import Context, apply
 from refluid.runtime.feeding import feed_value
@@ -24,6 +25,10 @@ def planned(*fetches, feeds=("x",)):
 
 def types(graph):
     return [node.op.type for node in graph.nodes]
+
+
+def leaf_types(graph):
+    return [node.op.type for node in leaves(graph.nodes)]
 
 
 def started():
@@ -61,12 +66,13 @@ def test_plans_go_with_their_program():
     assert plan() is None
 
 
-def test_a_layer_fuses_unless_its_inside_is_fetched():
+def test_a_layer_fuses_and_its_inside_can_still_be_fetched():
     out = layers.fc(fluid.data("x", [None, 2]), 3, act="relu")
     layers.exp(out)
     block = fluid.default_main_program().global_block()
-    assert types(planned(out).graph) == ["fc"]
-    assert types(planned(out, block.var("fc_0.tmp_1")).graph) == ["fc", "relu"]
+    assert types(graph := planned(out).graph) == ["with_epilogue"]
+    assert leaf_types(graph) == ["fc", "relu"]
+    assert leaf_types(planned(out, block.var("fc_0.tmp_0")).graph)[:2] == ["mul", "elementwise_add"]
     assert [op.type for op in block.ops] == ["mul", "elementwise_add", "relu", "exp"]
 
 
@@ -87,7 +93,8 @@ def test_only_the_recurrence_stays_in_a_loop():
         rnn.step_output(new)
     fluid.optimizer.SGD(0.1).minimize(layers.mean(rnn()))
     forward, backward = (n.op.body for n in planned().graph.nodes if n.op.type == "loop")
-    assert types(forward.graph).count("mul") == types(backward.graph).count("mul_backward") == 1
+    assert leaf_types(forward.graph).count("mul") == 1
+    assert leaf_types(backward.graph).count("mul_backward") == 1
     assert backward.results[2] == []
 
 
@@ -120,7 +127,8 @@ def test_checkpoints_save_memory_and_change_nothing():
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-9)
 
 
-def test_fusing_keeps_the_inner_result_only_if_asked():
+def test_the_fused_operator_keeps_its_inner_result_only_if_asked(monkeypatch):
+    monkeypatch.setenv("REFLUID_OPTIMIZE", "0")  # or the whole chain is one loop, which keeps none
     size, peaks = 1 << 17, []
     for keep in (False, True):
         with fluid.program_guard(fluid.Program()):

@@ -1,4 +1,4 @@
-"""Runs on specs that have come before take shorter ways, which must not be noticeable."""
+"""Runs on specs that have come before call a specialised function, which must not be noticeable."""
 
 import pickle
 import warnings
@@ -13,18 +13,19 @@ from refluid import fluid
 from refluid.backends.cpu import pool
 from refluid.fluid import layers
 from refluid.ir import EnforceNotMet
-from refluid.runtime import shortcuts, step
+from refluid.runtime.specializer import Specializer
+from refluid.runtime.step import Step
 
 
 @pytest.fixture
-def checked_steps(monkeypatch):
-    """The operators that were run the long way."""
-    seen, run = [], step.Step.run
-    monkeypatch.setattr(step.Step, "run", lambda *given: (seen.append(given[0].op), run(*given))[1])
+def interpreted(monkeypatch):
+    """The operators that the interpreter ran."""
+    seen, bind = [], Step.bind
+    monkeypatch.setattr(Step, "bind", lambda step, given: seen.append(step.op) or bind(step, given))
     return seen
 
 
-def test_training_gives_the_same_when_it_is_replayed(monkeypatch, checked_steps):
+def test_training_gives_the_same_when_it_is_specialized(monkeypatch, interpreted):
     fluid.default_startup_program().random_seed = 1
     x = fluid.data("x", [None, 3])
     loss = layers.mean(layers.square(layers.fc(layers.batch_norm(layers.fc(x, 5, act="relu")), 1)))
@@ -35,16 +36,16 @@ def test_training_gives_the_same_when_it_is_replayed(monkeypatch, checked_steps)
         executor, scope = fluid.Executor(), fluid.Scope()
         executor.run(fluid.default_startup_program(), scope=scope)
         for batch in batches:
-            checked_steps.clear()
+            interpreted.clear()
             yield executor.run(feed={"x": batch}, fetch_list=[loss], scope=scope)[0].item()
 
-    replayed = list(train())
-    assert not checked_steps
+    specialized = list(train())
+    assert not interpreted
     monkeypatch.setenv("REFLUID_OPTIMIZE", "0")
-    assert replayed == pytest.approx(list(train()), rel=1e-3)
+    assert specialized == pytest.approx(list(train()), rel=1e-3)
 
 
-def test_a_shape_that_depends_on_the_data_ends_the_replay():
+def test_a_shape_that_depends_on_the_data_is_still_followed():
     x = fluid.data("x", [4])
     chosen = layers.gather(x, layers.where(x * 2 > 1)) * 3
     for count in (1, 1, 1, 3, 0, 2):
@@ -52,7 +53,7 @@ def test_a_shape_that_depends_on_the_data_ends_the_replay():
         assert fluid.Executor().run(feed=feed, fetch_list=[chosen])[0].tolist() == [3] * count
 
 
-def test_an_error_in_a_replay_names_its_operator():
+def test_an_error_in_a_specialized_function_names_its_operator():
     out = layers.embedding(fluid.data("ids", [None, 1], "int64"), [5, 2])
     executor = fluid.Executor()
     executor.run(fluid.default_startup_program())
@@ -64,8 +65,9 @@ def test_an_error_in_a_replay_names_its_operator():
 
 @pytest.fixture
 def written(monkeypatch):
-    made, write = [], shortcuts._written
-    monkeypatch.setattr(shortcuts, "_written", lambda *given: made.append(1) or write(*given))
+    """One entry for each specialised function that is made."""
+    made, finish = [], Specializer.finish
+    monkeypatch.setattr(Specializer, "finish", lambda *given: made.append(1) or finish(*given))
     return made
 
 
@@ -85,7 +87,7 @@ def folder(tmp_path):
     return str(tmp_path)
 
 
-def test_shortcuts_give_what_a_first_run_does(folder, written):
+def test_specialized_functions_give_what_a_first_run_does(folder, written):
     rng, busy = np.random.default_rng(0), predictor_for(folder)
     requests = [rng.integers(50, size=2 + i % 3) for i in range(24)]
     expected = [tag(predictor_for(folder), ids) for ids in requests]
@@ -96,17 +98,17 @@ def test_shortcuts_give_what_a_first_run_does(folder, written):
     assert np.array_equal(tag(pickle.loads(pickle.dumps(busy)), requests[0]), expected[0])
 
 
-def test_a_shortcut_sees_a_changed_parameter(folder, written):
+def test_a_specialized_function_sees_a_changed_parameter(folder, written):
     predictor = predictor_for(folder)
     before = [tag(predictor, [1, 2, 3]) for _ in range(4)][-1]
     weight = predictor.scope().find_var("output").get_tensor()
     weight.set(np.array(weight) * 2)
     for _ in range(4):
         np.testing.assert_allclose(tag(predictor, [1, 2, 3]), before * 2, rtol=1e-5)
-    assert len(written) == 2
+    assert len(written) == 1
 
 
-def test_a_shortcut_reports_a_bad_id_and_leaves_no_stale_answer(folder, written):
+def test_a_specialized_function_reports_a_bad_id_and_leaves_no_stale_answer(folder, written):
     predictor = predictor_for(folder)
     for _ in range(4):
         tag(predictor, [1, 2])
@@ -117,7 +119,7 @@ def test_a_shortcut_reports_a_bad_id_and_leaves_no_stale_answer(folder, written)
     assert written
 
 
-def test_a_shortcut_warns_of_no_overflow_and_hands_out_arrays_of_their_own(tmp_path, written):
+def test_a_specialized_function_warns_of_no_overflow_and_hands_out_fresh_arrays(tmp_path, written):
     out = layers.exp(fluid.data("x", [None, 2]))
     fluid.io.save_inference_model(str(tmp_path), ["x"], [out], fluid.Executor())
     model = refluid.load(tmp_path)
@@ -129,7 +131,7 @@ def test_a_shortcut_warns_of_no_overflow_and_hands_out_arrays_of_their_own(tmp_p
 
 @pytest.mark.parametrize("width", [64, 50])
 @pytest.mark.parametrize("cell", ["gru", "lstm"])
-def test_a_sentence_has_the_same_bits_on_every_way(cell, width, tmp_path, written, monkeypatch):
+def test_a_sentence_has_the_same_bits_on_every_path(cell, width, tmp_path, written, monkeypatch):
     def recurrence(x, reverse):
         if cell == "gru":
             return layers.dynamic_gru(layers.fc(x, 3 * width), width, is_reverse=reverse)
@@ -151,7 +153,6 @@ def test_a_sentence_has_the_same_bits_on_every_way(cell, width, tmp_path, writte
 
     monkeypatch.setattr(pool, "_configured", lambda: 1)
     expected = answers([refluid.load(tmp_path) for _ in sentences])
-    monkeypatch.setattr(pool, "_STREAK", 0)
     for threads in 1, 2:
         monkeypatch.setattr(pool, "_configured", lambda count=threads: count)
         np.testing.assert_equal(answers([refluid.load(tmp_path)] * 5), expected)

@@ -23,7 +23,7 @@ def check(randn, geometry, batch, groups, channels, filters, flipped=False, kind
     plain, direct = PatchProducts(geometry, groups), kind(geometry, groups)
     image = randn(batch, groups * channels, *(axis.size for axis in geometry))
     weights, bias = randn(groups * filters, channels, *plain.kernel), randn(groups * filters)
-    result = randn(batch, groups * filters, *plain.output_size)
+    result = randn(batch, groups * filters, *plain.output_sizes)
     if flipped:
         image, weights, result = (np.asfortranarray(each) for each in (image, weights, result))
     for name, operands in {
@@ -45,7 +45,7 @@ def check(randn, geometry, batch, groups, channels, filters, flipped=False, kind
     st.integers(1, 8),
     st.booleans(),
 )
-def test_any_geometry_matches_the_specification(
+def test_any_geometry_matches_the_reference(
     randn, threads, geometry, batch, groups, channels, filters, flipped
 ):
     assume(
@@ -59,7 +59,7 @@ def test_any_geometry_matches_the_specification(
 
 @settings(max_examples=60)
 @given(AXES, AXES, st.integers(1, 7), st.integers(1, 7), st.integers(1, 8), st.booleans())
-def test_winograd_matches_the_specification(
+def test_winograd_matches_the_reference(
     randn, threads, monkeypatch, down, across, batch, channels, filters, flipped
 ):
     monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 0)

@@ -5,12 +5,6 @@ from hypothesis import strategies as st
 
 from refluid.backends.cpu.gemm.matmul import batched, matmul, matmuls, pack
 
-ACTIVATIONS = {
-    "": lambda x: x,
-    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
-    "tanh": np.tanh,
-    "relu": lambda x: np.maximum(x, 0),
-}
 LAYOUTS = {
     "rows": lambda a: a,
     "transposed": lambda a: a.T.copy().T,
@@ -23,15 +17,15 @@ layouts = st.sampled_from(list(LAYOUTS))
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
-@given(sizes, sizes, sizes, layouts, layouts, st.booleans(), st.sampled_from(list(ACTIVATIONS)))
-def test_any_size_and_layout_writes_only_its_own_columns(m, k, n, left, right, packed, activation):
+@given(sizes, sizes, sizes, layouts, layouts, st.booleans())
+def test_any_size_and_layout_writes_only_its_own_columns(m, k, n, left, right, packed):
     random = np.random.default_rng(0)
     x, y, bias = (random.standard_normal(shape, np.float32) for shape in ((m, k), (k, n), n))
     wider = np.full((m + 2, n + 5), 7, np.float32)
     operand = LAYOUTS[right](y)
     out = wider[1:-1, 2:-3]
-    matmul(LAYOUTS[left](x), pack(operand) if packed else operand, bias, activation, out)
-    np.testing.assert_allclose(out, ACTIVATIONS[activation](x @ y + bias), atol=1e-4)
+    matmul(LAYOUTS[left](x), pack(operand) if packed else operand, bias, out=out)
+    np.testing.assert_allclose(out, x @ y + bias, atol=1e-4)
     out[:] = 7
     assert (wider == 7).all()
 
@@ -44,7 +38,7 @@ def test_many_blocks(shape, layout, randn, threads):
     m, k, n = shape
     x, y, bias = LAYOUTS[layout](randn(m, k)), LAYOUTS[layout](randn(k, n)), randn(n)
     np.testing.assert_allclose(matmul(x, y), x @ y, atol=1e-3)
-    np.testing.assert_allclose(matmul(x, pack(y), bias, "relu"), (x @ y + bias).clip(0), atol=1e-3)
+    np.testing.assert_allclose(matmul(x, pack(y), bias), x @ y + bias, atol=1e-3)
 
 
 def test_several_products_at_once(randn, threads):
@@ -67,16 +61,6 @@ def test_a_row_has_the_same_bits_in_any_batch(width, randn):
     whole = matmul(x, y)
     for rows in (1, 5, 23):
         np.testing.assert_array_equal(matmul(x[:rows], y), whole[:rows])
-
-
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_activations_keep_their_digits_over_the_whole_range(activation):
-    magnitudes = np.r_[0, np.geomspace(1e-30, 1e30, 500), np.linspace(0, 100, 5000), np.inf, np.nan]
-    x = np.r_[magnitudes, -magnitudes].astype(np.float32)[None]
-    with np.errstate(invalid="ignore"):
-        expected = ACTIVATIONS[activation](x.astype(np.float64))
-    got = matmul(np.ones((1, 1), np.float32), x, activation=activation)
-    np.testing.assert_allclose(got, expected, rtol=1e-6, atol=1e-37)
 
 
 def test_operands_that_do_not_fit_are_refused(randn, threads):

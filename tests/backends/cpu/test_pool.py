@@ -12,7 +12,7 @@ from refluid.backends.cpu import pool
 
 def python(code, **variables):
     env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    command = [sys.executable, "-c", "from refluid.kernels import pool\n" + code]
+    command = [sys.executable, "-c", "from refluid.backends.cpu import pool\n" + code]
     return subprocess.check_output(command, env=env | variables, text=True, timeout=120).strip()
 
 
@@ -106,21 +106,4 @@ def test_tapering_slices_cover_the_range(size, work, monkeypatch):
 
 
 def test_aligned_arrays_start_on_the_widest_vector():
-    assert {pool.aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}
-
-
-@pytest.mark.parametrize("cause", ["a pause", "another caller"])
-def test_a_streak_needs_one_caller_and_no_pause(cause, monkeypatch):
-    clock = [0.0]
-    monkeypatch.setattr(pool, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(pool, "_streak", (0, 0.0, 0))
-    answers = [pool.in_a_streak() for _ in range(30)]
-    assert answers == sorted(answers)
-    assert (answers[0], answers[-1]) == (False, True)
-    if cause == "a pause":
-        clock[0] += 0.01
-    else:
-        other = threading.Thread(target=pool.in_a_streak)
-        other.start()
-        other.join()
-    assert not pool.in_a_streak()
+    assert {pool.empty_aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}

@@ -9,7 +9,7 @@ LEVEL = Level.from_lengths([0, 40, 1, 0, 17, 2, 0])
 
 
 @pytest.mark.parametrize("width", [1, 16, 45])
-def test_kernels_match_their_specifications(width, randn, threads):
+def test_kernels_match_their_references(width, randn, threads):
     x, offsets, each = randn(60, 2 * width)[:, ::2], LEVEL.offsets, randn(7, width)
     index = np.arange(60) % 7 - 1
     windows = plain.gather(x, plain.neighbours(LEVEL, range(2, -2, -1))).reshape(60, -1)

@@ -97,8 +97,7 @@ def test_a_new_number_compiles_nothing():
     assert misses[0] == misses[2]
 
 
-class bent(Op):
-    pointwise = True
+class bent(Op, pointwise=True):
     knee: float = 1.0
 
     def infer(self, x):

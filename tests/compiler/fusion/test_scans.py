@@ -38,9 +38,9 @@ def runs(monkeypatch):
         write(program, views)
 
     def checked_run(program, given):
-        for buffer, end, room in vars(program).get("ends", ()):
+        for buffer, end, capacity in vars(program).get("ends", ()):
             is_scratch = buffer in program._starts
-            assert end <= (room if is_scratch else program._array(buffer, given).size)
+            assert end <= (capacity if is_scratch else program._array(buffer, given).size)
         finished.append(id(program))
         return run(program, given)
 

@@ -34,7 +34,7 @@ NETS = {
     "narrower": (lambda x: joined(gru(x), gru(x, width=32)), APART),
     "stacked": (lambda x: joined(gru(x), gru(x), axis=0), APART),
     "one way fetched": (lambda x: [*joined(ahead := gru(x), gru(x, True)), ahead], APART),
-    "activated": (lambda x: [gru(x, act="tanh")], ["fc", "gru"]),
+    "activated": (lambda x: [gru(x, act="tanh")], ["with_epilogue", "gru"]),
     "cell fetched": (lambda x: list(lstm(x)), ["fc", "lstm"]),
 }
 

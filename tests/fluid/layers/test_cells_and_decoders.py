@@ -117,6 +117,57 @@ def test_a_stack_runs_each_direction_through_all_its_layers(evaluate, stack, ste
         close([outputs[i, :n, 5 * backward :][:, :5]], [x])
 
 
+@pytest.mark.parametrize(
+    ("unit", "step"), [(contrib.BasicGRUUnit, gru_step), (contrib.BasicLSTMUnit, lstm_step)]
+)
+def test_a_basic_unit_takes_one_step(evaluate, unit, step):
+    firsts, attr = STATES[: 1 + (step is lstm_step), 0], fluid.initializer.Normal()
+    got, weights = evaluate(unit("unit", 5, bias_attr=attr), X[:, 0], *firsts)
+    for i, x in enumerate(X[:, 0]):
+        close([state[i] for state in got], step(x, firsts[:, i], weights))
+
+
+class Doubling(layers.Decoder):
+    def initialize(self, inits):
+        return inits, inits, inits[:, 0] > 9
+
+    def step(self, time, inputs, states):
+        return inputs, states + inputs, inputs * 2, inputs[:, 0] > 3
+
+
+class Counting(layers.DecodeHelper):
+    """Emits the step's number, and feeds back what the cell gave."""
+
+    def __init__(self, first):
+        self.first = first
+
+    def initialize(self):
+        return self.first, self.first[:, 0] > 9
+
+    def sample(self, time, outputs, states):
+        return layers.cast(outputs[:, 0] * 0, "int64") + time
+
+    def next_inputs(self, time, outputs, states, sample_ids):
+        return sample_ids >= 2, outputs, states
+
+
+class Adding(layers.RNNCell):
+    def call(self, inputs, states):
+        return inputs + states, inputs + states
+
+
+def test_a_decoder_of_one_s_own_steps_until_all_have_finished(evaluate):
+    got, _ = evaluate(lambda x: layers.dynamic_decode(Doubling(), x), np.float32([[1], [2]]))
+    close(got, [[[[1], [2], [4]], [[2], [4], [8]]], [[8], [16]]])
+
+
+def test_a_helper_of_one_s_own_picks_the_words_and_the_next_inputs(evaluate):
+    def decode(x):
+        return layers.dynamic_decode(layers.BasicDecoder(Adding(), Counting(x)), x)[0]
+
+    close(evaluate(decode, np.float32([[1]]))[0], [[[[2], [4], [8]]], [[0, 1, 2]]])
+
+
 def test_parameters_have_fluid_s_names():
     x, h = fluid.data("x", [None, 2]), fluid.data("h", [None, 5])
     contrib.BasicGRUUnit("g", 5, fluid.ParamAttr("w"))(x, h)

@@ -136,8 +136,8 @@ def test_a_saved_program_with_loops_runs_again():
     parsed = fluid.Program.parse_from_string(
         fluid.default_main_program().desc.serialize_to_string()
     )
-    out, slope = fluid.Executor().run(parsed, {"x": [[[1]], [[2]], [[3]]]}, names)
-    assert (out.ravel().tolist(), slope.ravel().tolist()) == ([0, 2, 5], [0, 2, 1])
+    out, gradient = fluid.Executor().run(parsed, {"x": [[[1]], [[2]], [[3]]]}, names)
+    assert (out.ravel().tolist(), gradient.ravel().tolist()) == ([0, 2, 5], [0, 2, 1])
 
 
 def test_ctrl_c_stops_an_endless_loop_and_the_executor_goes_on():
@@ -198,3 +198,21 @@ def test_misuse_is_refused(build, error):
     with pytest.raises(error):
         build()
     assert fluid.default_main_program().current_block_idx == 0
+
+
+@pytest.mark.parametrize("n, chosen", [(0, 10), (1, 20), (2, 30)])
+def test_a_switch_runs_only_the_first_case_that_holds(n, chosen):
+    out, given = layers.zeros([1], "float32"), fluid.data("n", [1], "int64")
+    with layers.Switch() as switch:
+        for limit in 1, 2:
+            with switch.case(given < limit):
+                layers.increment(out, 10 * limit)
+        with switch.default():
+            layers.increment(out, 30)
+    assert fluid.Executor().run(feed={"n": np.array([n])}, fetch_list=[out])[0] == chosen
+
+
+def test_a_while_loop_returns_the_last_of_each_variable():
+    first = [layers.zeros([1], "int64"), layers.ones([1], "float32")]
+    last = layers.while_loop(lambda i, _: i < 3, lambda i, x: [i + 1, x * 2], first)
+    assert [each.item() for each in fluid.Executor().run(fetch_list=last)] == [3, 8]

@@ -6,11 +6,11 @@ from refluid import fluid
 from refluid.fluid import layers
 
 ALSO_COVERS = """
-    array_to_lod_tensor branch_steps count_steps entry_or_absent first_entries hollow if_selected
+    array_to_lod_tensor branch_steps count_steps entry_or_absent first_entries if_selected
     join_rows join_steps lod_rank_table lod_tensor_to_array loop max_sequence_len only_entry
     or_zeros pad_rows read_from_array reorder_lod_tensor_by_rank select_input shrink_rnn_memory
     split_steps step_numbers tensor_array_to_tensor with_entries without_entry write_to_array
-    gru_weight_gradient
+    gru_weight_gradient shape_only
 """.split()  # noqa: SIM905
 
 
@@ -148,8 +148,8 @@ def test_static_rnn_inside_static_rnn(rng):
 
 def test_second_derivative_through_static_rnn(rng):
     x = variable("x", [3, 2, 4])
-    (slope,) = fluid.gradients(static_rnn(x, variable("first", [2, 3]), dense), x)
-    check_gradients(slope, [{"x": rng.random((3, 2, 4)), "first": rng.random((2, 3))}])
+    (gradient,) = fluid.gradients(static_rnn(x, variable("first", [2, 3]), dense), x)
+    check_gradients(gradient, [{"x": rng.random((3, 2, 4)), "first": rng.random((2, 3))}])
 
 
 def test_second_derivative_through_while_and_cond(rng):

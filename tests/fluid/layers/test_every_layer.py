@@ -1,12 +1,14 @@
-import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
+from asserted import asserted_calls
 
 from refluid import fluid
 
 MODULES = [fluid.layers, fluid.nets, fluid.contrib.layers]
+HOMES = "layers", "L", "nets", "contrib"  # as tests name those modules
 
 
 def public(module):
@@ -18,10 +20,33 @@ def public(module):
     }
 
 
+@cache
+def asserted_layers():
+    paths = Path(__file__).parents[2].rglob("test_*.py")
+    calls = {call.rpartition(".") for path in paths for call in asserted_calls(path)}
+    return {name for home, _, name in calls if home.split(".")[-1] in HOMES}
+
+
 @pytest.mark.parametrize("module", MODULES)
-def test_every_layer_is_named_in_a_test(module):
-    sources = " ".join(path.read_text() for path in Path(__file__).parents[2].rglob("test_*.py"))
-    assert public(module).keys() - set(re.findall(r"\w+", sources)) == set()
+def test_a_test_asserts_on_every_layer_s_result(module):
+    assert sorted(public(module).keys() - asserted_layers() - {"Variable"}) == []
+
+
+def test_a_layer_that_is_merely_called_does_not_count(tmp_path):
+    (path := tmp_path / "test_some.py").write_text(
+        "def test_some():\n"
+        "    unread, named = layers.exp(1), layers.sin(1)\n"
+        "    layers.cos(1)\n"
+        "    with pytest.raises(TypeError):\n"
+        "        assert layers.abs(1)\n"
+        "    assert named.name\n"
+        "    out = layers.tanh(layers.relu(1))\n"
+        "    np.testing.assert_equal(run(out), 1)\n"
+    )
+    assert {call for call in asserted_calls(path) if "layers." in call} == {
+        "layers.relu",
+        "layers.tanh",
+    }
 
 
 @pytest.mark.parametrize("module", MODULES)

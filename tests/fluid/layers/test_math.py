@@ -117,6 +117,7 @@ ROWS = [
     row(layers.has_inf, ODD, gives=[True]),
     row(layers.has_nan, ODD, gives=[False]),
     row(layers.matmul, X, Y, True, False, 2, gives=2 * X.T @ Y),
+    row(layers.mul, X[None], Y.T, 2, gives=[X @ Y.T]),
     row(layers.bmm, X[None], Y.T[None], gives=[X @ Y.T]),
     row(layers.addmm, LEFT, X, Y.T, 2, 3, gives=3 * LEFT + 2 * X @ Y.T),
     row(layers.dot, X, Y, gives=rows(X * Y)),

@@ -47,6 +47,11 @@ DOUBLED = IMAGE.repeat(2, 2).repeat(2, 3)
 BATCH = standard(IMAGE, (0, 2, 3))
 
 LAYERS = {
+    "fc": (
+        IMAGE,
+        lambda x: layers.fc([x, x], 2, 3, ONES, ONES, "tanh"),
+        np.tanh(2 * IMAGE.sum(3, keepdims=True).repeat(2, 3) + 1),
+    ),
     "conv2d": (
         IMAGE,
         lambda x: layers.conv2d(x, 3, 2, 2, "valid", param_attr=ONES, bias_attr=ONES, act="relu"),
@@ -191,8 +196,8 @@ LAYERS = {
     ),
     "image_resize_short": (
         IMAGE,
-        lambda x: layers.shape(layers.image_resize_short(x, 4)),
-        [2, 4, 4, 5],
+        lambda x: layers.image_resize_short(x, 4)[:, :, ::3, ::4],  # the corners of 4 by 5
+        IMAGE[..., ::5, ::7],
     ),
     "grid_sampler": (IMAGE, lambda x: layers.grid_sampler(x, unmoved(x)), IMAGE),
     "simple_img_conv_pool": (

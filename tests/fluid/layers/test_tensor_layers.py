@@ -71,7 +71,10 @@ CALLS = {
     "where": (lambda x: L.where(x > 4), [[1, 1], [1, 2]]),
     "nonzero": (lambda x: L.nonzero(v([[[0, 7]]]), True), ([[0]], [[0]], [[1]])),
     "unique": (lambda x: L.unique(v([5, 2, 5])), ([5, 2], [0, 1, 0])),
-    "unique_with_counts": (lambda x: L.unique_with_counts(v([5, 2, 5]))[2], [2, 1]),
+    "unique_with_counts": (
+        lambda x: L.unique_with_counts(v([5, 2, 5])),
+        ([5, 2], [0, 1, 0], [2, 1]),
+    ),
     "one_hot": (lambda x: L.one_hot(v(IDS), two()), [[0, 1], [1, 0]]),
     "fluid.one_hot": (lambda x: fluid.one_hot(v(IDS), 2), [[[0, 1]], [[1, 0]]]),
     "hash": (lambda x: L.hash(v([[0]], "int32"), 1000), [[[0x3AEFA6FD5CF2DEB4 % 1000]]]),
@@ -230,6 +233,20 @@ def test_nce_learns_each_inputs_class(sampler):
     for _ in range(60):
         weight, bias = fluid.Executor().run(fetch_list=["nce_0.w_0", "nce_0.b_0"])
     assert (weight + bias)[:6].argmax(0).tolist() == list(range(6))
+
+
+def test_nce_with_no_weights_costs_the_same_whatever_is_sampled():
+    zeros = fluid.initializer.Constant(0)
+    cost = L.nce(v(X), v(IDS), 4, param_attr=zeros, num_neg_samples=6)
+    odds = 0.5 / (6 / 4)  # a sigmoid of zero, against how often a class is drawn
+    expected = (np.log(1 + 1 / odds) + 6 * np.log(1 + odds)) / 7
+    np.testing.assert_allclose(run([cost])[0], [[expected]] * 2, rtol=1e-5)
+
+
+def test_randn_is_standard():
+    fluid.default_main_program().random_seed = 1
+    drawn = np.array(run([L.randn([40_000])])[0])
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], [0, 1], atol=0.02)
 
 
 @pytest.mark.parametrize("num_true", [1, 2])

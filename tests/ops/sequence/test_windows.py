@@ -111,8 +111,7 @@ CASES = [
         "sequence_conv_layer",
         **CONV,
         Bias=randn(2),
-        activation="tanh",
-        expect=lambda x, w, b: np.tanh(convolved(0, 3)(x, w) + b),
+        expect=lambda x, w, b: convolved(0, 3)(x, w) + b,
     ),
     Case("row_conv", X=X, Filter=randn(3, 3), expect=lambda x, w: looked_ahead(split(x), w)),
     Case(

@@ -1,7 +1,7 @@
 """Copies and sums, cut among three threads however small they are."""
 
 import pytest
-from op_table import Case, each, integers, randn, tuned_matches_specification
+from op_table import Case, each, integers, kernels_match_reference, randn
 
 from refluid.backends.cpu import pool
 
@@ -15,10 +15,12 @@ TABLE = [
 
 
 @pytest.mark.parametrize("case", [c for row in TABLE for c in row.expanded()], ids=lambda c: c.op)
-def test_threads_give_what_the_specification_does(case, monkeypatch):
+def test_threads_give_what_the_reference_does(case, monkeypatch):
     counts, run = [], pool.run
     monkeypatch.setattr(pool, "_configured", lambda: 3)
     monkeypatch.setattr(pool, "GRAIN", 1)
-    monkeypatch.setattr(pool, "run", lambda tasks: counts.append(len(tasks)) or run(tasks))
-    tuned_matches_specification(case)
+    monkeypatch.setattr(
+        pool, "run", lambda tasks, *rest: counts.append(len(tasks)) or run(tasks, *rest)
+    )
+    kernels_match_reference(case, forcing=[True])
     assert set(counts) == {3}

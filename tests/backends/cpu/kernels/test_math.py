@@ -3,7 +3,7 @@
 import numpy as np
 from op_table import Case, each, randn, table_test
 
-from refluid import kernels
+from refluid import fluid
 from refluid.ops import lookup
 
 CASES = [
@@ -26,10 +26,14 @@ CASES = [
 test_op = table_test(CASES)
 
 
-def test_gelu_agrees_with_its_specification_on_every_thread():
-    x, d_out = np.linspace(-12, 12, 300_001), randn(300_001)
-    gelu, narrow = lookup("gelu")(), x.astype("float32")
-    np.testing.assert_allclose(kernels.gelu.gelu(narrow), gelu.run(x), rtol=1e-6, atol=1e-6)
-    d_x = kernels.gelu.gelu(narrow[::-1], d_out.astype("float32"))
-    np.testing.assert_allclose(d_x, gelu.backward(x[::-1], d_out), rtol=1e-6, atol=2e-6)
-    assert np.isnan(kernels.gelu.gelu(np.float32([np.nan]))).all()
+@pytest.mark.reaches("generated_loops")
+def test_gelu_agrees_with_its_reference_on_every_thread(threads):
+    x, d_out = np.r_[np.linspace(-12, 12, 300_001), np.nan], randn(300_002)
+    with fluid.dygraph.guard():
+        given = fluid.dygraph.to_variable(x.astype("float32"))
+        given.stop_gradient = False
+        y = fluid.layers.gelu(given)
+        (d_x,) = fluid.dygraph.grad(y, given, fluid.dygraph.to_variable(d_out.astype("float32")))
+    gelu = lookup("gelu")()
+    np.testing.assert_allclose(y.numpy(), gelu.run(x), rtol=1e-6, atol=1e-6)
+    np.testing.assert_allclose(d_x.numpy(), gelu.backward(x, d_out), rtol=1e-6, atol=2e-6)

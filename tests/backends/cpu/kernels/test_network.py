@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from op_table import Case, each, integers, randn, tuned_matches_specification, uniform
+from op_table import Case, each, integers, kernels_match_reference, randn, uniform
 
 from refluid.backends.cpu import jit, pool
 
@@ -48,9 +48,9 @@ def launches(request, monkeypatch):
     """The compiled kernels that have been run."""
     launched, run = set(), pool.run
 
-    def recording(tasks):
+    def recording(tasks, *count):
         launched.update(task.func for task in tasks if isinstance(task.func, jit.Compiled))
-        run(tasks)
+        run(tasks, *count)
 
     monkeypatch.setattr(pool, "_configured", lambda: request.param)
     monkeypatch.setattr(pool, "GRAIN", 1)
@@ -59,8 +59,8 @@ def launches(request, monkeypatch):
 
 
 @pytest.mark.parametrize("case", [c for row in TABLE for c in row.expanded()], ids=lambda c: c.op)
-def test_kernel_matches_its_specification(case, launches):
-    tuned_matches_specification(case)
+def test_kernel_matches_its_reference(case, launches):
+    kernels_match_reference(case, forcing=[False])
     assert launches
 
 
@@ -75,5 +75,5 @@ def test_kernel_matches_its_specification(case, launches):
     ids=["small", "window as wide as the image", "short rows", "inner axis"],
 )
 def test_numpy_keeps_what_suits_it(case, launches):
-    tuned_matches_specification(case)
+    kernels_match_reference(case, forcing=[False])
     assert not launches
