@@ -12,6 +12,7 @@ from refluid.ir import ProgramDesc, VarDesc, VarType
 from refluid.values import Spec, Tensor
 
 STORED_KINDS = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
+_STEPS = "_quant_scale"
 
 
 def variable_writers(tensors: Mapping[str, Tensor], combined: str | None) -> dict[str, Writer]:
@@ -66,9 +67,12 @@ def check_fit(var: VarDesc, saved: Spec, source: str) -> None:
 
 def stored_variables(program: ProgramDesc) -> list[VarDesc]:
     """The variables whose values are kept beside a saved program."""
-    results = computed_names(program)
+    # WeightQuantization stores integers for weights that it leaves declared as floats.
+    attrs = (name for block in program.blocks for op in block.ops for name in op.attrs)
+    integers = {name.removesuffix(_STEPS) for name in attrs if name.endswith(_STEPS)}
+    unchecked = computed_names(program) | integers
     return [
-        VarDesc(var.name, var.kind) if var.name in results else var
+        VarDesc(var.name, var.kind) if var.name in unchecked else var
         for block in program.blocks
         for var in block.vars.values()
         if var.persistable and var.kind in STORED_KINDS

@@ -48,6 +48,9 @@ def convert(model: SavedModel) -> ModelProto:
     nodes = lower(flow, optimize=False)
     nodes.results = [flow.read(name) for name in model.fetches]
     drop_dead_code(nodes)
+    for node in nodes.nodes:  # an output has an earlier value only if it is stored
+        for slot in node.op.extends.keys() & node.inputs.keys():
+            node.inputs[slot] = [s for s in node.inputs[slot] if s.name in model.parameters]
     names = model.feeds + model.fetches
     clashes = [name for name in names if f"{name}.lengths" in names and block.vars[name].lod_level]
     need(not clashes, f"the lengths of {clashes} need names that are taken; rename a variable")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from refluid.ir import need
-from refluid.onnx.graph import Term, ox, vector
+from refluid.onnx.graph import Term, full, ox, vector
 from refluid.onnx.table import exports
 from refluid.ops.quantization.grid import (
     FULL_RANGE,
@@ -52,20 +52,23 @@ def _by_abs_max(op: Any, x: Term) -> tuple[Term, Term]:
     return _rounded(op, x, largest.at_least(0).reshape(-1))
 
 
-@exports(
-    "fake_quantize_range_abs_max",
-    "fake_quantize_moving_average_abs_max",
-    "fake_quantize_dequantize_moving_average_abs_max",
-)
-def _by_kept_scale(op: Any, x: Term, in_scale: Term) -> tuple[Term, Term]:
+@exports("fake_quantize_range_abs_max")
+def _by_window(op: Any, x: Term, in_scale: Term, in_scales: Term | None) -> tuple[Term, ...]:
     _need_test(op)
-    return _rounded(op, x, in_scale.reshape(1))
+    window = in_scales or full([op.window_size], 0, in_scale.dtype)
+    return *_rounded(op, x, in_scale.reshape(1)), window
+
+
+@exports("fake_quantize_moving_average_abs_max", "fake_quantize_dequantize_moving_average_abs_max")
+def _by_average(op: Any, x: Term, in_scale: Term, in_state: Any, in_accum: Any) -> tuple[Term, ...]:
+    _, scale, state, accum = _observer(op, x, in_scale, in_state, in_accum)
+    return *_rounded(op, x, scale), state, accum
 
 
 @exports("moving_average_abs_max_scale")
-def _observer(op: Any, x: Term, in_scale: Term | None) -> tuple[Term, Term | None]:
+def _observer(op: Any, x: Term, in_scale: Any, in_state: Any, in_accum: Any) -> tuple[Term, ...]:
     _need_test(op)
-    return x, in_scale
+    return x, *(x.like(kept or 0).reshape(1) for kept in (in_scale, in_state, in_accum))
 
 
 @exports("quantize_linear")

@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 from refluid.distributed import ranks
 from refluid.fluid import across_ranks, io
 from refluid.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from refluid.fluid.contrib.mixed_precision import OptimizerWithMixedPrecision, decorate
 from refluid.fluid.executor import global_scope
-from refluid.fluid.framework import Program, default_startup_program
+from refluid.fluid.framework import Program, default_startup_program, program_guard
 from refluid.fluid.incubate.fleet.base.fleet_base import DistributedOptimizer, Fleet, Mode
 from refluid.fluid.incubate.fleet.base.fs_wrapper import LocalFS
 from refluid.fluid.incubate.fleet.collective import checkpoints
@@ -175,14 +176,18 @@ class CollectiveOptimizer(DistributedOptimizer):
 
     def _begin(self, loss: Any, startup: Program | None) -> None:
         strategy = self._strategy
-        if strategy.use_dist_fc or strategy.use_amp:
-            option = "use_dist_fc" if strategy.use_dist_fc else "use_amp"
-            raise NotImplementedError(f"refluid does not have {option}; set it to False")
+        if strategy.use_dist_fc:
+            raise NotImplementedError("refluid does not have use_dist_fc; set it to False")
         if strategy.forward_recompute:
             if not strategy.recompute_checkpoints:
                 raise ValueError("forward_recompute needs a list of recompute_checkpoints")
             self._optimizer = RecomputeOptimizer(self._optimizer)
             self._optimizer._set_checkpoints(strategy.recompute_checkpoints)
+        if strategy.use_amp:
+            if isinstance(self._optimizer, OptimizerWithMixedPrecision):
+                raise ValueError("this optimizer already scales its loss; set use_amp to False")
+            with program_guard(loss.block.program, startup):
+                self._optimizer = decorate(self._optimizer, None, strategy.amp_loss_scaling)
         self._loss, self._startup = loss, startup or default_startup_program()
         self._start = len(loss.block.program.global_block().ops)
 
