@@ -1,71 +1,20 @@
-"""The GPU's path, on a stand-in for CuPy. None of this shows that it runs on a real GPU."""
+"""Training, serving and places on the GPU."""
 
 import pickle
-import runpy
-import shutil
 import subprocess
 import sys
-import warnings
-from pathlib import Path
 
 import fake_cupy
 import numpy as np
-import op_table
 import pytest
+from fake_cupy import counts
 
 from refluid import fluid
 from refluid.backends.cuda.array import DeviceArray, on_device
 from refluid.fluid import layers
-from refluid.ops import Context, Op, apply
-from refluid.runtime import device
-from refluid.runtime.eager import Call, EagerTracer
-from refluid.runtime.feeding import feed_value
-
-OPS = Path(__file__).parents[1] / "ops"
-TABLES = sorted(path for path in OPS.rglob("test_*.py") if "\nCASES " in path.read_text())
-ON_THE_HOST = {"edit_distance", "tdm_sampler"}
-pytestmark = pytest.mark.skipif(
-    not shutil.which("c++"), reason="the stand-in compiles the kernels' source for the host"
-)
-
-
-@pytest.fixture
-def gpu(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", fake_cupy.CUPY)
-    monkeypatch.setattr(EagerTracer, "call_kind", Call)
-    monkeypatch.setattr(device, "_fallen_back", set(ON_THE_HOST))
-    fake_cupy.traffic.clear()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", device.HostFallbackWarning)
-        yield fluid.CUDAPlace(0)
-
-
-def check_row(case, place):
-    """Its outputs and gradients are the CPU's, and what that refuses is refused."""
-    inputs = case.inputs("float64" if case.raises else "float32")
-    with op_table._static(case, inputs) as (variables, outputs, run):
-        fetches, varied = [*outputs.values()], [variables[name] for name in case.varied(inputs)]
-        if case.smooth and not case.raises and varied and (floats := op_table._floats(outputs)):
-            fetches += filter(None, fluid.gradients([out * out for out in floats], varied))
-        feeds = {name: feed_value(name, op_table._container(v), None) for name, v in inputs.items()}
-        program, names = fluid.default_main_program().ir, [fetch.name for fetch in fetches]
-        found = device.DevicePlan(program, list(feeds), names, True).run(
-            feeds, Context(place=place)
-        )
-        for got, want in zip(found, [] if case.raises else run(fetches, optimize=False)):
-            assert (got.spec, op_table._dense(got.data).dtype) == (want.spec, want.spec.dtype)
-            op_table._close(got.data, want.data, 1e-4)
-
-
-@pytest.mark.parametrize("table", TABLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_operator_rows(gpu, table):
-    for case in (row for given in runpy.run_path(table)["CASES"] for row in given.expanded()):
-        print(case.op, case.raises)
-        if case.raises:
-            with pytest.raises(fluid.core.EnforceNotMet):
-                check_row(case, gpu)
-        else:
-            check_row(case, gpu)
+from refluid.ops import Op, apply
+from refluid.runtime.explanation import explain_plan
+from refluid.runtime.plan import plan_for
 
 
 def tagger(words):
@@ -98,10 +47,10 @@ def test_static_training_matches_the_cpu_and_leaves_parameters_on_the_device(gpu
         losses.append([executor.run(feed=FEED, fetch_list=[loss]) for _ in range(4)])
     np.testing.assert_allclose(*losses, rtol=1e-4)
 
-    fake_cupy.traffic.clear()
+    counts.clear()
     executor.run(feed=FEED)
-    assert fake_cupy.traffic["down"] < 200 and fake_cupy.traffic["up"] < 4000  # ids and indices
-    assert all(fake_cupy.traffic[name] for name in ("gru_gates_back", "lstm_step_back", "fused"))
+    assert counts["bytes"] < 4200  # ids and indices
+    assert all(counts[name] for name in ("gru_gates_back", "lstm_step_back", "pointwise"))
 
     [expected] = executor.run(testing, FEED, [scores])
     np.testing.assert_allclose(fluid.Executor().run(testing, FEED, [scores])[0], expected, 1e-4)
@@ -110,10 +59,10 @@ def test_static_training_matches_the_cpu_and_leaves_parameters_on_the_device(gpu
     config.enable_use_gpu(100)
     predictor = fluid.core.create_paddle_predictor(config)
     for _ in range(2):
-        fake_cupy.traffic.clear()
+        counts.clear()
         [served] = predictor.run([fluid.core.PaddleTensor(WORDS, "words", FEED["words"].lod())])
         np.testing.assert_allclose(served.as_ndarray(), expected, 1e-4)
-        assert config.use_gpu() and fake_cupy.traffic["gru_gates"]
+        assert config.use_gpu() and counts["gru_gates"]
         predictor = pickle.loads(pickle.dumps(predictor))
 
 
@@ -141,7 +90,7 @@ def test_imperative_training_matches_the_cpu_and_can_go_on_there(gpu):
 def test_unseeded_dropout_draws_on_the_device(gpu):
     out = layers.dropout(layers.ones([4000], "float32"), 0.25, seed=None)
     [kept] = fluid.Executor(gpu).run(fetch_list=[out])
-    assert kept.mean() == pytest.approx(0.75, abs=0.05) and not fake_cupy.traffic["up"]
+    assert kept.mean() == pytest.approx(0.75, abs=0.05) and not counts["uploads"]
 
 
 class interpolate_on_host(Op):
@@ -154,11 +103,36 @@ class interpolate_on_host(Op):
         return np.interp(np.asarray(x), [0, 1], [0, 10]).astype(x.dtype)
 
 
-def test_an_operator_that_needs_the_host_is_named_once(gpu):
-    out = apply("interpolate_on_host", X=layers.fill_constant([1], "float32", 0.5))
-    with pytest.warns(device.HostFallbackWarning, match="interpolate_on_host") as caught:
-        assert [fluid.Executor(gpu).run(fetch_list=[out * 2]) for _ in range(2)] == [[10], [10]]
-    assert len(caught) == 1
+class double_on_device(interpolate_on_host):
+    device_arrays = True
+
+    def run(self, x):
+        return x * 2
+
+
+def test_a_custom_operator_runs_on_the_host_unless_it_says_otherwise(gpu):
+    half = layers.fill_constant([1], "float32", 0.5)
+    out = apply("double_on_device", X=apply("interpolate_on_host", X=half))
+    assert fluid.Executor(gpu).run(fetch_list=[out]) == [10]
+    assert counts["downloads"] == 2
+    lines = explain_plan(plan_for(out.block.program.ir, (), (out.name,), gpu)).splitlines()
+    [remarked] = [line for line in lines if "on the host, as its code is not declared" in line]
+    assert "interpolate_on_host(" in remarked
+
+
+def test_a_chain_and_its_gradients_are_one_launch(gpu):
+    x, y = (fluid.data(name, shape) for name, shape in (("x", [None, 40]), ("y", [40])))
+    x.stop_gradient = y.stop_gradient = False
+    out = layers.softsign(layers.swish(x + y)) * layers.sigmoid(x)
+    fetches = [out, *fluid.gradients([out], [x, y])]
+    for rows in (700, 700, 700, 3):  # more than one block adds to each sum; and specialised
+        random = np.random.default_rng(rows)
+        feed = {"x": random.random((rows, 40), np.float32), "y": random.random(40, np.float32)}
+        counts.clear()
+        found = fluid.Executor(gpu).run(feed=feed, fetch_list=fetches)
+        assert counts["pointwise"] == 1
+        for got, want in zip(found, fluid.Executor().run(feed=feed, fetch_list=fetches)):
+            np.testing.assert_allclose(got, want, rtol=1e-4)
 
 
 def test_a_result_is_never_lost_in_an_upload(gpu):

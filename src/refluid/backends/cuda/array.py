@@ -31,6 +31,10 @@ class DeviceArray(NDArrayOperatorsMixin):
         """A copy in the host's memory."""
         return self.raw.get()
 
+    def contiguous(self) -> Any:
+        """The CuPy array that a kernel can take for this one."""
+        return cupy().ascontiguousarray(self.raw)
+
     def as_strided(self, shape: Any, strides: Any) -> "DeviceArray":
         """As NumPy's function of this name."""
         return _call("lib.stride_tricks.as_strided", self, shape, strides)
@@ -93,6 +97,11 @@ def on_device(data: Any) -> Any:
         raw = cupy().asarray(data.raw)
         return data if raw is data.raw else DeviceArray(raw)
     return DeviceArray(cupy().asarray(data)) if isinstance(data, np.ndarray | np.generic) else data
+
+
+def empty(shape: Any, dtype: Any) -> Any:
+    """A new array on the current GPU."""
+    return DeviceArray(cupy().empty(shape, dtype))
 
 
 def contiguous(array: Any) -> Any:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from refluid.backends.cuda.launch import C_TYPES, launch
+from refluid.backends.cuda.launch import FLOATS, Module
 from refluid.values.device import cupy
 
+_SEGMENTS = Module("segments")
 _REDUCTIONS = {
     "add": "sum",
     "multiply": "prod",
@@ -40,13 +41,13 @@ def _reduce_segments(how: int) -> Callable[..., Any]:
     def reduceat(x: Any, starts: Any, dtype: Any = None) -> Any:
         if x.dtype.kind in "iu" and not how:
             return cupy().add.reduceat(x, starts, dtype=dtype)  # integers lose nothing
-        if x.dtype.itemsize < 8 and x.dtype not in C_TYPES:
+        if x.dtype.itemsize < 8 and x.dtype not in FLOATS:
             return reduceat(x.astype(np.float64), starts).astype(x.dtype)
-        if x.dtype not in C_TYPES:
+        if x.dtype not in FLOATS:
             raise NotImplementedError(f"segments of {x.dtype}")
         bounds = cupy().concatenate([starts, cupy().full(1, len(x), np.int64)])
         out, rows = cupy().empty((len(starts), *x.shape[1:]), x.dtype), cupy().ascontiguousarray(x)
-        launch("reduce_segments", out.size, math.prod(x.shape[1:]), how, bounds, rows, out)
+        _SEGMENTS.each("reduce_segments", out.size, math.prod(x.shape[1:]), how, bounds, rows, out)
         return out
 
     return reduceat

@@ -1,3 +1,3 @@
-"""Bindings of GPU kernels to the operators that they speed up. The others run their NumPy code."""
+"""The GPU's kernels, by operator. Importing a module registers its own."""
 
-from refluid.backends.cuda.kernels import elementwise, recurrences, sources
+from refluid.backends.cuda.kernels import pointwise, recurrences, sources

@@ -1,30 +1,18 @@
-"""A stand-in for CuPy 14 that needs no GPU. `install()` makes `import cupy` find it.
+"""CuPy's arrays and functions, computed by NumPy.
 
-Its arrays never turn into NumPy's silently, and its functions take none of NumPy's. It has only
-the names and parameters listed here, which CuPy has too. Kernels are compiled as C++ and run by one
-thread. CuPy wraps an index array that is out of range round; here that is a failure.
-
-    python tests/fake_cupy.py SCRIPT [ARGS]
-
-runs a script on it, with a fall back to the host made an error.
+An array never turns into NumPy's silently, and a function takes none of NumPy's. There are only
+the names and parameters listed here, which CuPy has too. CuPy wraps an index array that is out of
+range round; here that is a failure. A call that gives no view counts as one launch.
 """
 
-import ctypes
-import functools
 import inspect
 import operator
 import re
-import runpy
-import subprocess
-import sys
-import tempfile
-import warnings
-from collections import Counter
-from contextlib import nullcontext
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
+
+from fake_cupy import device
 
 FUNCTIONS = """
     append(arr,values,axis) arange(start,stop,step,dtype) array(obj,dtype,copy,order)
@@ -56,25 +44,20 @@ METHODS = """
     all(axis,out,keepdims) any(axis,out,keepdims) argmax(axis,keepdims) argmin(axis,keepdims)
     argpartition(kth,axis) argsort(axis,kind) astype(dtype,order,copy) clip(min,max,out)
     compress(condition,axis,out) copy(order) cumprod(axis,dtype,out) cumsum(axis,dtype,out)
-    diagonal(offset,axis1,axis2) dot(b,out) fill(value) flatten(order) item() max(axis,out,keepdims)
+    diagonal(offset,axis1,axis2) dot(b,out) fill(value) flatten(order) max(axis,out,keepdims)
     mean(axis,dtype,out,keepdims) min(axis,out,keepdims) nonzero() prod(axis,dtype,out,keepdims)
     ravel(order) repeat(repeats,axis) reshape(a,b,c,d,e,f,g,h) round(decimals,out) sort(axis,kind)
-    squeeze(axis) sum(axis,dtype,out,keepdims) swapaxes(axis1,axis2) take(indices,axis,out) tolist()
+    squeeze(axis) sum(axis,dtype,out,keepdims) swapaxes(axis1,axis2) take(indices,axis,out)
     trace(offset,axis1,axis2,dtype,out) transpose(a,b,c,d,e,f,g,h) var(axis,dtype,out,ddof,keepdims)
     view(dtype) put(indices,values) searchsorted(v,side,sorter)
 """
 OPERATORS = """abs add and eq ge gt iadd invert le lt matmul mul ne neg or radd rmul sub truediv"""
+ATTRIBUTES = """T mT dtype flags itemsize nbytes ndim shape size strides"""
 NO_UFUNCS = {"isnat", "matmul", "matvec", "spacing", "vecdot", "vecmat"}
-ON_THE_HOST = """
-    #define __global__
-    #define __device__ static
-    #define exp __builtin_exp
-    #define tanh __builtin_tanh
-    static const struct { unsigned x; } blockIdx{0}, threadIdx{0}, blockDim{1}, gridDim{1};
-"""
-
-traffic = Counter()
-"""Bytes that went "up" to the device and "down" from it, and the launches of each kernel."""
+_ARRAYS = np.ndarray, np.generic
+IN_PLACE = {"__iadd__", "at", "copyto", "fill", "put", "put_along_axis", "setitem"}
+NOT_CAPTURABLE = {"__matmul__", "dot", "einsum", "matmul", "tensordot", "random", "repeat"}
+NOT_CAPTURABLE |= {"bincount", "compress", "flatnonzero", "nonzero", "unique"}  # these wait
 
 
 class WouldWrapRound(BaseException):
@@ -95,44 +78,84 @@ class ndarray:
         return len(self._memory)
 
     def __getitem__(self, index):
-        return _out(_indexing(operator.getitem, self._memory, _in(index)))
+        return _computed("getitem", operator.getitem, self, index)
 
     def __setitem__(self, index, value):
-        _indexing(operator.setitem, self._memory, _in(index), _in(value))
+        _computed("setitem", operator.setitem, self, index, value)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=device.address_of(self._memory))
 
     def get(self):
-        traffic["down"] += self.nbytes
+        device.transfer("downloads", self.nbytes)
         return self._memory.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def set(self, arr):
+        assert (type(arr), arr.shape, arr.dtype) == (np.ndarray, self.shape, self.dtype)
+        device.transfer("uploads", self.nbytes)
+        self._memory[...] = arr
 
 
 def asarray(a, dtype=None):
     if isinstance(a, ndarray):
         return a if dtype is None else a.astype(dtype, copy=False)
-    traffic["up"] += (memory := np.array(a, dtype)).nbytes
-    return ndarray(memory)
+    device.transfer("uploads", (memory := np.array(a, dtype)).nbytes)
+    return ndarray(device.allocated(memory))
 
 
-def _in(value):
-    if isinstance(value, np.ndarray):
-        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+def _each(function, value):
     if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_in, value))
-    return value._memory if isinstance(value, ndarray) else value
+        return (list if isinstance(value, list) else tuple)(_each(function, v) for v in value)
+    return function(value)
 
 
-def _out(value):
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_out, value))
-    return ndarray(value) if isinstance(value, np.ndarray | np.generic) else value
+def _computed(name, function, /, *args, **named):
+    given = []
 
+    def unwrapped(value):
+        if isinstance(value, np.ndarray):
+            raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+        if isinstance(value, ndarray):
+            given.append(value._memory)
+        return value._memory if isinstance(value, ndarray) else value
 
-def _indexing(function, *args, **named):
-    try:
-        return function(*args, **named)
-    except IndexError as error:
-        if "out of bounds for" in str(error) and "array(" in repr(args[1:]):
-            raise WouldWrapRound(error) from None
-        raise
+    args, named = _each(unwrapped, args), {k: _each(unwrapped, v) for k, v in named.items()}
+
+    def call():
+        try:
+            return function(*args, **named)
+        except IndexError as error:
+            if "out of bounds for" in str(error) and "array(" in repr(args[1:]):
+                raise WouldWrapRound(error) from None
+            raise
+
+    if name in NOT_CAPTURABLE and device.capturing():
+        raise NotImplementedError(f"{name} during a stream capture")
+    target = args[0] if name in IN_PLACE or function is np.ndarray.sort else named.get("out")
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        target = args[-1]
+    if target is not None:
+        device.launch(name, call)
+        return ndarray(target)
+
+    result = call()
+    if not isinstance(result, _ARRAYS):
+        return _each(lambda part: ndarray(part) if isinstance(part, _ARRAYS) else part, result)
+    result = np.asarray(result)
+    if not any(device.owner_of(result) is device.owner_of(memory) for memory in given):
+        device.allocated(result)
+        if name.startswith("empty") or device.capturing():
+            result[...] = np.nan if result.dtype.kind == "f" else 111  # as it was left
+        if not name.startswith("empty"):
+            device.launch(name, lambda: np.copyto(result, call()), is_done=True)
+    return ndarray(result)
 
 
 def _offered(function, parameters):
@@ -141,8 +164,9 @@ def _offered(function, parameters):
     signature = inspect.Signature([inspect.Parameter(name, kind) for name in parameters if name])
 
     def offered(*args, **named):
-        signature.bind_partial(*args, **named)
-        return _out(_indexing(function, *map(_in, args), **{k: _in(v) for k, v in named.items()}))
+        if named or len(args) > len(parameters):
+            signature.bind_partial(*args, **named)
+        return _computed(function.__name__, function, *args, **named)
 
     return offered
 
@@ -161,67 +185,23 @@ def _ufunc(function):
     return offered
 
 
-@functools.cache
-def _compiled(code):
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        command = ["c++", "-shared", "-fPIC", "-Wall", "-Werror", "-x", "c++", "-", "-o", library]
-        subprocess.run(command, input=ON_THE_HOST + code, text=True, check=True)
-        return ctypes.CDLL(str(library))
+def _attribute(name):
+    def read(self):
+        value = getattr(self._memory, name)
+        return ndarray(value) if isinstance(value, np.ndarray) else value
 
-
-class RawModule:
-    def __init__(self, *, code):
-        self.code = code
-
-    def get_function(self, name):
-        declared = re.search(rf"KERNEL {name}\((.*?)\)", self.code, re.DOTALL)[1].split(",")
-        floats = np.dtype("float32" if "typedef float T" in self.code else "float64")
-
-        def passed(parameter, value):
-            dtype = np.dtype("int64") if "Index" in parameter else floats
-            if isinstance(value, ndarray):
-                assert "*" in parameter and value.dtype == dtype and value.flags.c_contiguous
-                return ctypes.c_void_p(value._memory.ctypes.data)
-            assert (
-                value.dtype == np.int64 and not value if "*" in parameter else value.dtype == dtype
-            )
-            return np.ctypeslib.as_ctypes_type(value.dtype)(value.item())
-
-        def kernel(grid, block, args):
-            assert min(*grid, *block) > 0
-            traffic[name] += 1
-            getattr(_compiled(self.code), name)(
-                *(passed(*p) for p in zip(declared, args, strict=True))
-            )
-
-        return kernel
+    return property(read)
 
 
 for _name, _parameters in _listed(METHODS):
     setattr(ndarray, _name, _offered(getattr(np.ndarray, _name), ["self", *_parameters]))
 for _name in OPERATORS.split():
     setattr(ndarray, f"__{_name}__", _offered(getattr(np.ndarray, f"__{_name}__"), ["self", "b"]))
-for _name in (
-    "T",
-    "mT",
-    "dtype",
-    "flags",
-    "itemsize",
-    "nbytes",
-    "ndim",
-    "shape",
-    "size",
-    "strides",
-):
-    setattr(ndarray, _name, property(lambda self, name=_name: _out(getattr(self._memory, name))))
+for _name in ATTRIBUTES.split():
+    setattr(ndarray, _name, _attribute(_name))
 
 
-def _module():
-    cupy = ModuleType("cupy")
-    cupy.ndarray, cupy.asarray, cupy.RawModule = ndarray, asarray, RawModule
-    runtime = SimpleNamespace(getDeviceCount=lambda: 1)
-    cupy.cuda = SimpleNamespace(Device=nullcontext, runtime=runtime)
+def add_functions(cupy):
     for name, function in vars(np).items():
         if isinstance(function, np.ufunc) and name not in NO_UFUNCS:
             setattr(cupy, name, _ufunc(function))
@@ -233,22 +213,3 @@ def _module():
         for package in packages:
             holder = vars(holder).setdefault(package, SimpleNamespace())
         setattr(holder, name, _offered(operator.attrgetter(path)(numpy), parameters))
-    return cupy
-
-
-CUPY = _module()
-
-
-def install():
-    sys.modules["cupy"] = CUPY
-
-
-if __name__ == "__main__":
-    import refluid
-    from refluid.runtime.device import HostFallbackWarning
-
-    install()
-    refluid.install()
-    warnings.simplefilter("error", HostFallbackWarning)
-    del sys.argv[0]
-    runpy.run_path(sys.argv[0], run_name="__main__")

@@ -1,0 +1,50 @@
+"""Where an operator's own NumPy code runs: on the device, unless it is declared here not to."""
+
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from refluid.backends.cuda.array import on_device
+from refluid.compiler.graph import loop
+from refluid.ops import Op
+from refluid.values.device import on_host
+from refluid.values.moving import moved
+
+_FAMILIES = """
+    control gradients losses math nn optimizers paddle2 random recurrent sequence tagging tensor
+"""
+DEVICE_PACKAGES = "refluid.compiler", __package__, *(f"refluid.ops.{f}" for f in _FAMILIES.split())
+"""Whose operators are tested on the device's arrays."""
+
+ON_THE_HOST = {
+    "beam_search_decode": "it follows each hypothesis back in Python",
+    "edit_distance": "it needs a running minimum, which CuPy lacks",
+    "tdm_sampler": "it draws from Fluid's generator, node by node",
+}
+
+
+def why_on_host(op: Op) -> str:
+    """Empty if the operator runs on the device."""
+    if op.effects and not isinstance(op, loop):
+        return "it reaches outside the program"
+    if op.type in ON_THE_HOST:
+        return ON_THE_HOST[op.type]
+    if type(op).run.__module__.startswith(DEVICE_PACKAGES) or getattr(op, "device_arrays", False):
+        return ""
+    return "its code is not declared to take a device's arrays"
+
+
+@cache
+def placed(run: Callable[..., Any], why_on_host: str) -> Callable[..., Any]:
+    """An operator's `run`, which now takes and gives arrays on the device."""
+
+    @wraps(run)
+    def there(op: Op, *arguments: Any) -> Any:
+        return moved(run(op, *arguments), on_device, entries=False)
+
+    @wraps(run)
+    def through_host(op: Op, *arguments: Any) -> Any:
+        return moved(run(op, *moved(arguments, on_host)), on_device)
+
+    through_host.remark = f"on the host, as {why_on_host}"  # type: ignore[attr-defined]
+    return through_host if why_on_host else there

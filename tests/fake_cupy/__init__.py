@@ -1,0 +1,23 @@
+"""A stand-in for CuPy 14 that needs no GPU. `MODULES` is what to put in `sys.modules`."""
+
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
+
+from fake_cupy import arrays, device, kernels
+from fake_cupy.device import counts
+
+CUPY = ModuleType("cupy")
+CUPY.ndarray, CUPY.asarray, CUPY.RawModule = arrays.ndarray, arrays.asarray, kernels.RawModule
+CUPY.cuda = SimpleNamespace(
+    Device=nullcontext,
+    MemoryPool=device.MemoryPool,
+    Stream=device.Stream,
+    get_current_stream=device.get_current_stream,
+    runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0),
+    using_allocator=device.using_allocator,
+)
+arrays.add_functions(CUPY)
+
+MODULES = {"cupy": CUPY}
+
+__all__ = ["CUPY", "MODULES", "counts"]
