@@ -10,6 +10,13 @@ print(*map(os.environ.get, names), *sys.argv[1:], sep="|")
 """
 
 
+def test_the_launcher_of_servers_starts_only_the_workers(tmp_path):
+    (tmp_path / "role.py").write_text("import os; print(os.environ['TRAINING_ROLE'])")
+    options = "--worker_num", "2", "--server_num", "3", "role.py"
+    done = run_job(None, "-m", "paddle.distributed.launch_ps", *options, cwd=tmp_path)
+    assert (done.returncode, done.stdout.count("TRAINER")) == (0, 2), done.stderr
+
+
 def test_launch_starts_a_rank_for_each_device(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     options = "--selected_gpus=4,5", "--log_dir", "log %r"

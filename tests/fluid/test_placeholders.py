@@ -20,11 +20,7 @@ def imported(module, name):
 @pytest.mark.parametrize(
     "module, name, lacking",
     [
-        (f"{SERVERS}.distribute_transpiler", "fleet", "parameter servers"),
-        (f"{SERVERS}.distribute_transpiler.distributed_strategy", "StrategyFactory", "servers"),
-        (f"{SERVERS}.pslib", "fleet", "parameter servers"),
-        ("incubate.fleet.utils.hdfs", "HDFSClient", "local files"),
-        ("transpiler.distribute_transpiler", "DistributeTranspiler", "parameter servers"),
+        (f"{SERVERS}.pslib", "fleet", "mpiexec"),
         ("contrib.slim.core.compressor", "Compressor", "PaddleSlim"),
         ("layers", "iou_similarity", "detection"),
     ],

@@ -64,13 +64,14 @@ def count() -> int:
 
 
 def announce() -> None:
-    """If a launcher started several ranks, set the variables in which Fluid's scripts look."""
+    """If a launcher started this process, set the variables in which Fluid's scripts look."""
     global _launched
     for names in _LAUNCHERS:
         index, total, local = map(os.environ.get, names)
-        if index and total and int(total) > 1 and not _launched:
-            _launched = True
-            atexit.register(_leave_unjoined)
+        if index and total and not _launched:
+            if int(total) > 1:  # one rank needs no MPI
+                _launched = True
+                atexit.register(_leave_unjoined)
             endpoints = [f"127.0.0.1:{_FIRST_PORT + each}" for each in range(int(total))]
             os.environ.update(
                 PADDLE_TRAINER_ID=index,

@@ -105,9 +105,8 @@ def test_one_worker_reduces_to_its_own_values():
 
 def test_what_is_missing_is_named():
     server = role_maker.UserDefinedRoleMaker(0, role_maker.Role.SERVER, 2, ["a:1"])
-    for role in (server, role_maker.MPISymetricRoleMaker()):
-        with pytest.raises(NotImplementedError, match="parameter servers"):
-            fleet.init(role)
+    with pytest.raises(NotImplementedError, match="parameter servers"):
+        fleet.init(server)
     with pytest.raises(ValueError, match="current_id is 2, but there are 2"):
         role_maker.UserDefinedCollectiveRoleMaker(2, ["a:1", "b:1"])
     strategy = DistributedStrategy()

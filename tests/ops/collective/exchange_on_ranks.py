@@ -4,7 +4,7 @@ import numpy as np
 
 from refluid import fluid
 from refluid.backends.cpu import pool
-from refluid.distributed import ranks
+from refluid.distributed import messages, ranks
 from refluid.distributed.cores import allowed_cores
 from refluid.fluid.layers import collective
 from refluid.ops import apply
@@ -12,6 +12,7 @@ from refluid.ops.collective import exchange
 from refluid.ops.gradients import ABSENT
 from refluid.values import SparseRows, dense
 
+messages.MAX_BYTES = 40  # so that most arrays go in parts
 RANK, COUNT = ranks.rank(), ranks.count()
 ALL = np.random.default_rng(0).integers(1, 5, (COUNT, 2 * COUNT, 3))
 REDUCED = {"sum": ALL.sum(0), "prod": ALL.prod(0), "max": ALL.max(0), "min": ALL.min(0)}

@@ -14,6 +14,10 @@ ALSO_COVERS = [
     *["allreduce", "broadcast", "c_allgather", "c_broadcast", "c_reducescatter"],
     *["c_comm_init", "c_comm_init_all", "c_gen_nccl_id"],
     *["c_sync_calc_stream", "c_sync_comm_stream"],
+    # In tests/fluid/incubate/test_parameter_servers.py, since they need a transpiled program.
+    *["c_start_worker", "c_mean_gradients", "c_lookup_gradient", "c_clip_by_norm"],
+    *[f"{kind}_random_shard" for kind in ("uniform", "gaussian", "truncated_gaussian")],
+    "c_refuse_to_serve",
 ]
 
 

@@ -12,8 +12,8 @@ from refluid.ir import need
 from refluid.ops.gradients import ABSENT
 from refluid.values import Array, SparseRows, Tensor, dense
 
-# Below the size up to which the allocator keeps freed memory (backends/cpu/allocator.py), so that each
-# step's buckets take the pages of the last, unless something still holds those gradients.
+# Below the size up to which the allocator keeps freed memory (backends/cpu/allocator.py), so that
+# each step's buckets take the pages of the last, unless something still holds those gradients.
 BUCKET_BYTES = 24 << 20
 REDUCTIONS = ("sum", "prod", "max", "min")
 

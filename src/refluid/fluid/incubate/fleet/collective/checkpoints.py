@@ -29,6 +29,9 @@ class TrainStatus:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TrainStatus) and self._epoch_no == other._epoch_no
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
 
 def numbers(root: str, fs: Any) -> list[int]:
     """The complete checkpoints under a path, oldest first."""
