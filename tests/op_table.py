@@ -311,7 +311,7 @@ def _check_derivative(case, inputs, variables, targets, run, seed):
 
 
 def gradients_match_differences(case):
-    """First and second order. Only an operator in no_second_derivative.txt may refuse the second."""
+    """First and second order. Only those in no_second_derivative.txt may refuse the second."""
     inputs = case.inputs()
     with _static(case, inputs) as (variables, outputs, run):
         if not (targets := _floats(outputs)):

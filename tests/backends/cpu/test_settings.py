@@ -21,9 +21,10 @@ def python(code, **variables):
 
 
 BLAS = """
-import numpy, threadpoolctl
-threadpoolctl.threadpool_limits(2, "blas")
-count = lambda: [p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"]
+import numpy
+from threadpoolctl import threadpool_info, threadpool_limits
+threadpool_limits(2, "blas")
+count = lambda: [p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"]
 from refluid import fluid
 from refluid.backends.cpu import pool
 before = count()

@@ -1,6 +1,7 @@
 """Inputs large enough for the tuned kernels."""
 
 import numpy as np
+import pytest
 from op_table import Case, each, randn, table_test
 
 from refluid import fluid
