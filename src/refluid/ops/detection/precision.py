@@ -41,7 +41,7 @@ class detection_map(Op):
     def infer(self, detect_res: Spec, label: Spec) -> tuple[Spec, ...]:
         need(self.ap_type in ("integral", "11point"), "ap_type must be integral or 11point")
         need(
-            shapes_fit(detect_res.shape, (-1, 6)) or detect_res.shape == (1, 1),
+            any(shapes_fit(detect_res.shape, shape) for shape in [(-1, 6), (1, 1)]),
             "DetectRes must have rows of (label, score, left, top, right, bottom)",
         )
         need(label.ndim == 2 and label.shape[1] in (-1, 5, 6), "Label must have 5 or 6 columns")
