@@ -41,7 +41,7 @@ def edited(edit):
 
 
 def unknown_operator(block):
-    block.ops[1].type = b"yolo_box"
+    block.ops[1].type = b"made_up"
 
 
 def bfloat16(block):
@@ -60,7 +60,7 @@ CASES = [
     (lambda: create_paddle_predictor(AnalysisConfig("hidden")), "seem to be in '__params__'"),
     (without_its_parameters, "combined file"),
     (lambda: io.load_program_state("dated"), "datetime.date.*read it with pickle"),
-    (lambda: edited(unknown_operator), "yolo_box.*does not have"),
+    (lambda: edited(unknown_operator), "made_up.*does not have"),
     (lambda: edited(bfloat16), "bfloat16, which Fluid lacks"),
 ]
 

@@ -97,9 +97,9 @@ def test_a_closed_executor_refuses_to_run():
 
 
 def test_names_that_are_missing_say_so():
-    assert not hasattr(layers, "yolo_box")
-    with pytest.raises(AttributeError, match=r"refluid does not have fluid\.layers\.yolo_box yet"):
-        _ = layers.yolo_box
+    assert not hasattr(layers, "made_up")
+    with pytest.raises(AttributeError, match=r"refluid does not have fluid\.layers\.made_up yet"):
+        _ = layers.made_up
     from refluid.fluid.layers.nn import fc
     from refluid.fluid.layers.rnn import GRUCell
 

@@ -22,7 +22,6 @@ def imported(module, name):
     [
         (f"{SERVERS}.pslib", "fleet", "mpiexec"),
         ("contrib.slim.core.compressor", "Compressor", "PaddleSlim"),
-        ("layers", "iou_similarity", "detection"),
     ],
 )
 def test_what_is_lacking_imports_and_says_so_when_used(module, name, lacking):

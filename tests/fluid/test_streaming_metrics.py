@@ -76,9 +76,3 @@ def test_evaluators_gather_inside_the_program():
     np.testing.assert_allclose(distance.eval(executor), [[1 / 8], [1 / 2]])
     chunks.reset(executor)
     np.testing.assert_array_equal(chunks.eval(executor), [[0]] * 3)
-
-
-@pytest.mark.parametrize("module", [metrics, evaluator])
-def test_detection_map_says_what_it_lacks(module):
-    with pytest.raises(NotImplementedError, match="detection_map"):
-        module.DetectionMAP(None, None, None)

@@ -120,8 +120,8 @@ def test_a_mistake_names_the_variables_and_the_line():
 
 def test_an_unknown_operator_or_variable_is_named():
     block = fluid.default_main_program().global_block()
-    with pytest.raises(ValueError, match="'yolo_box' has not been registered"):
-        block.append_op("yolo_box")
+    with pytest.raises(ValueError, match="'made_up' has not been registered"):
+        block.append_op("made_up")
     with pytest.raises(core.EnforceNotMet, match="'ghost' is not a variable of this program"):
         block.append_op("rnn_memory_helper", {"X": "ghost"}, {"Out": block.create_var()})
 

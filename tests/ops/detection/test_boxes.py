@@ -151,5 +151,5 @@ def test_decoding_undoes_encoding(numbers, normalized):
 
 def test_polygons_may_be_concave_and_wind_either_way():
     ell = np.array([[0.0, 0], [2, 0], [2, 1], [1, 1], [1, 2], [0, 2]])
-    others = np.stack([ell[::-1], 2 - ell, ell + 1, ell + [0, 5]]).reshape(4, 12)
+    others = np.stack([ell[::-1], 2 - ell, ell + 1, ell + np.array([0, 5])]).reshape(4, 12)
     np.testing.assert_allclose(polygon_iou(ell.ravel(), others), [1, 2 / 4, 0, 0])

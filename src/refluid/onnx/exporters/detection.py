@@ -92,7 +92,7 @@ def _survivors(op: Any, boxes: Term, scores: Term) -> Term:
     if op.nms_top_k >= 0:
         eligible &= _among_best(scores, op.nms_top_k, 2)
     return ox.NonMaxSuppression(
-        (boxes if op.normalized else boxes + [0, 0, 1, 1]).cast(np.float32),
+        (boxes if op.normalized else boxes + np.array([0, 0, 1, 1])).cast(np.float32),
         scores.where(eligible, -np.inf).cast(np.float32),
         scores.size(2),
         constant([min(max(op.nms_threshold, 0), 1)], np.float32),
