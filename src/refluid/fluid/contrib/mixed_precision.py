@@ -153,9 +153,8 @@ class OptimizerWithMixedPrecision:
             with updating("loss scaling"):
                 finite = apply_all("zero_on_overflow", out={"Out": grads}, X=grads)["Finite"]
                 limits = [layers.fill_constant([1], "int32", limit) for limit in self._limits]
-                update_loss_scaling(
-                    finite, self._loss_scaling, *self._counts, *limits, *self._ratios
-                )
+                arguments = [self._loss_scaling, *self._counts, *limits, *self._ratios]
+                update_loss_scaling(finite, *arguments)
 
 
 def decorate(

@@ -33,5 +33,5 @@ def _divergence(counts: Array, kept: int, levels: int) -> float:
 def leaving_out(magnitudes: Array, share: float) -> float:
     """The threshold that this share of the magnitudes exceeds."""
     counts, edges = np.histogram(magnitudes, _QUANTILE_BINS, (0, magnitudes.max()))
-    kept = np.searchsorted(np.cumsum(counts / counts.sum()), 1 - share) + 1
-    return float(min(kept, _QUANTILE_BINS) * float(edges[1] - edges[0]))
+    kept = int(np.searchsorted(np.cumsum(counts / counts.sum()), 1 - share)) + 1
+    return min(kept, _QUANTILE_BINS) * float(edges[1] - edges[0])
