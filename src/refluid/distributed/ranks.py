@@ -45,7 +45,9 @@ class Turn(IntEnum):
     READ, STEP, PAUSE = range(3)
 
 
-services: dict[str, tuple[Turn, Callable[[list[Any]], object]]] = {}
+services: dict[str, tuple[Turn, Callable[[list[Any]], object]]] = {
+    _PAUSE: (Turn.PAUSE, lambda notes: None)
+}
 """By purpose, how a rank that has come for something else takes part, given the others' notes."""
 
 _launched = False
@@ -157,11 +159,7 @@ def meet(purpose: str, note: Any = None) -> list[Any]:
 
 def pause() -> None:
     """Serve the other ranks until none of them asks for anything."""
-    if count() > 1 and len(services) > 1:
-        meet(_PAUSE)
-
-
-services[_PAUSE] = Turn.PAUSE, lambda notes: None
+    meet(_PAUSE)
 
 
 def abort(status: object) -> None:

@@ -153,6 +153,6 @@ JOBS |= {job.__name__: job for job in (unequal, set_and_pickled, on_two_places, 
 if sys.argv[1:]:
     JOBS = {job.__name__: partial(job, source=sys.argv[1]) for job in (resumed, from_initial_model)}
 for name, job in JOBS.items():
-    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.unique_name.guard():
-        with fluid.scope_guard(fluid.Scope()):
-            job(name)
+    programs = fluid.program_guard(fluid.Program(), fluid.Program())
+    with programs, fluid.unique_name.guard(), fluid.scope_guard(fluid.Scope()):
+        job(name)

@@ -15,8 +15,8 @@ from refluid.fluid.incubate.fleet.parameter_server.distribute_transpiler import 
 from refluid.fluid.incubate.fleet.utils.hdfs import HDFSClient
 
 SCRIPT = Path(__file__).with_name("serve_on_ranks.py")
-SHARDED = """sgd adam lazy adagrad padded dense decayed clipped unequal set_and_pickled
-    on_two_places""".split()
+SHARDED = ["sgd", "adam", "lazy", "adagrad", "padded", "dense", "decayed", "clipped"]
+SHARDED += ["unequal", "set_and_pickled", "on_two_places"]
 
 
 def ran(count, folder, *arguments, **variables):
@@ -138,6 +138,20 @@ executor.run(main, {"x": np.float32([[1]])})
     assert done.returncode and "start with different values of 'w'" in done.stderr
 
 
+def test_a_rank_that_is_killed_during_a_save_leaves_the_last_checkpoint(tmp_path):
+    script = """
+ones = fluid.ParamAttr("w", fluid.initializer.Constant(1))
+rows = layers.embedding(fluid.data("ids", [None, 1], "int64"), [4, 1], True, True, param_attr=ones)
+start(layers.mean(rows), fluid.optimizer.SGD(1.0))
+rank or fluid.io.save_params(executor, "saved", main)
+executor.run(main, {"ids": np.array([[rank]])})
+rank and os.kill(os.getpid(), 9)
+fluid.io.save_params(executor, "saved", main)
+"""
+    assert run_job(2, "-c", TRANSPILED + script, cwd=tmp_path).returncode
+    assert fluid.load_program_state(tmp_path / "saved")["w"].tolist() == [[1]] * 4
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the unit of ru_maxrss")
 def test_no_rank_ever_holds_a_sharded_table_whole(tmp_path):
     script = """
@@ -179,10 +193,11 @@ def test_a_strategy_that_is_not_synchronous_gets_one_warning(kind):
 def test_settings_are_changed_by_name_and_checked():
     strategy = StrategyFactory.create_geo_strategy(5)
     strategy.set_program_config({"min_block_size": 81920})
-    strategy.set_trainer_runtime_config({"rpc_deadline": 1})
+    strategy.set_trainer_runtime_config({"communicator_send_wait_times": 1})
     config = strategy.get_program_config()
     assert (config.min_block_size, config.geo_sgd_need_push_nums) == (81920, 5)
-    assert strategy.get_trainer_runtime_config().get_communicator_flags()["rpc_deadline"] == "1"
+    flags = strategy.get_trainer_runtime_config().get_communicator_flags()
+    assert flags == {"communicator_thread_pool_size": "5", "communicator_send_wait_times": "1"}
     with pytest.raises(ValueError, match="no settings"):
         strategy.set_build_strategy({"unknown": 1})
     with pytest.raises(TypeError, match="ExecutionStrategy or a dict"):

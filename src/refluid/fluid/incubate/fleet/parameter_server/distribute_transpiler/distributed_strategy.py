@@ -20,6 +20,8 @@ __all__ = [
     "SyncStrategy",
     "TrainerRuntimeConfig",
 ]
+_ALWAYS_USED = "communicator_thread_pool_size", "communicator_send_wait_times"
+_ONE_FOR_EACH_THREAD = "communicator_max_merge_var_num", "communicator_send_queue_size"
 
 
 class TrainerRuntimeConfig:
@@ -28,13 +30,11 @@ class TrainerRuntimeConfig:
     def __init__(self) -> None:
         threads = os.environ.get("CPU_NUM", "1")
         defaults = {
-            "communicator_max_merge_var_num": threads,
-            "communicator_send_queue_size": threads,
+            **dict.fromkeys(_ONE_FOR_EACH_THREAD, threads),
+            **dict.fromkeys(_ALWAYS_USED, "5"),
             "communicator_min_send_grad_num_before_recv": threads,
             "communicator_independent_recv_thread": "1",
             "communicator_is_sgd_optimizer": "1",
-            "communicator_thread_pool_size": "5",
-            "communicator_send_wait_times": "5",
             "rpc_deadline": "180000",
             "rpc_retry_times": "3",
         }
@@ -42,8 +42,14 @@ class TrainerRuntimeConfig:
         self.runtime_configs = {k: os.environ.get(f"FLAGS_{k}", v) for k, v in defaults.items()}
 
     def get_communicator_flags(self) -> dict[str, str]:
-        """The settings, as text."""
-        return {name: str(value) for name, value in self.runtime_configs.items()}
+        """The settings that the mode used, as text."""
+        flags = {name: str(value) for name, value in self.runtime_configs.items()}
+        if self.mode in (None, DistributedMode.ASYNC):
+            return flags
+        kept = {name: flags[name] for name in _ALWAYS_USED}
+        if self.mode != DistributedMode.GEO:
+            kept |= dict.fromkeys(_ONE_FOR_EACH_THREAD, os.environ.get("CPU_NUM", "1"))
+        return kept
 
 
 class DistributedStrategy:
