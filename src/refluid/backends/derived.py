@@ -5,13 +5,14 @@ holds a parameter's value, and no kept copy outlives the version that it was mad
 """
 
 from collections.abc import Callable, Sequence
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from refluid.values import Tensor
 
 Derived = TypeVar("Derived")
+_cache_of = attrgetter("cache")
 
 
 def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> Derived:
@@ -32,7 +33,7 @@ def derived_jointly(
     The result must not refer to `owner`, and an owner has only one.
     """
     # The last cache holds the result, and the others show whether it is still right.
-    *others, cache = [tensor.cache for tensor in tensors]
+    *others, cache = map(_cache_of, tensors)
     by_owner = cache.get(derived_jointly) if cache else None
     if by_owner and (entry := by_owner.get(owner)) and all(map(is_, entry[0], others)):
         return entry[1]

@@ -62,8 +62,8 @@ class Plan:
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
         found = [symbol for symbol in parameters if symbol not in given]
         self._parameters = found + [symbol for symbol in parameters if symbol in given]
-        self.routines = [*_bind_loops(graph, backend, optimize)]
-        self.routines.append(Routine(graph, self._parameters, backend, optimize, len(found)))
+        self._routine = Routine(graph, self._parameters, backend, optimize, len(found))
+        self.routines = [*_bind_loops(graph, backend, optimize), self._routine]
 
         names = [symbol.name for symbol in self._parameters]
         self._found, self._fed = names[: len(found)], names[len(found) :]
@@ -87,12 +87,15 @@ class Plan:
             given = scope.read_all(self._found) + backend.upload([feeds[n] for n in self._fed])
             if not all(given):
                 given = [tensor or _unwritten(s) for tensor, s in zip(given, self._parameters)]
-            if reshaped := self._reshaped(given):
+            # Specs that have a function were checked before it was made.
+            function = self._routine.specialized_for(given)
+            if not function and (reshaped := self._reshaped(given)):
                 return self._without(reshaped).run(feeds, context)
             if self._overwritten:  # before the data moves, as Ctrl-C may come at any point
                 scope.note_updates(self._overwritten)
             inner = context if scope is context.scope else Context(scope, context.place)
-            return backend.download(self._deliver(self.routines[-1](given, inner), given, scope))
+            results = (function or self._routine.interpret)(given, inner)
+            return backend.download(self._deliver(results, given, scope))
 
     def _deliver(self, results: Values, given: Values, scope: Any) -> Values:
         """Store what is persistable, and return what is fetched."""

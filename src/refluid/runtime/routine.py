@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refluid.backends import Backend
-from refluid.backends.caching import is_cacheable, lru_cells
+from refluid.backends.caching import Cell, is_cacheable, lru_cells
 from refluid.compiler.graph import Graph, Symbol
 from refluid.ops import Context
 from refluid.runtime import profiling
@@ -17,7 +17,7 @@ _LINES_KEPT = 1 << 14  # in all of a routine's specialised functions, roughly
 
 
 class _Seen(NamedTuple):
-    guard: list[Spec | None]
+    guard: list[Spec | None] | None
     function: Specialized | None = None
 
 
@@ -39,27 +39,37 @@ class Routine:
         self._unwritten: Values = [None] * (len(slots) - len(parameters))
         self._backend, self._optimize, self._first_varying = backend, optimize, first_varying
         self._cells = lru_cells(_LINES_KEPT // (len(self.instructions) + 32) + 1)
-        self._latest = _Seen([])
+        self._latest = _Seen(None)
 
     def __call__(self, parameters: Values, context: Context) -> Values:
-        specs = [tensor and tensor[1] for tensor in parameters]
-        guard, function = self._latest
-        if function and guard == specs and not profiling.observers:
-            return function(parameters, context)
+        return (self.specialized_for(parameters) or self.interpret)(parameters, context)
 
-        varying = specs[self._first_varying :]
-        if self._optimize and not profiling.observers and is_cacheable(varying):
-            cell = self._cells(tuple(varying))
-            if (seen := cell.value) is None or seen.guard != specs:
-                cell.value = _Seen(specs)
-            elif seen.function:
-                self._latest = seen
-                return seen.function(parameters, context)
-            else:
-                specializer = Specializer(parameters, self._backend)
-                specializer.run(self.instructions, values := parameters + self._unwritten, context)
-                self._latest = cell.value = _Seen(specs, specializer.finish(self._results))
-                return [values[slot] for slot in self._results]
+    def specialized_for(self, parameters: Values) -> Specialized | None:
+        """The function that was made for parameters of exactly these specs, if there is one."""
+        specs, seen = [tensor and tensor[1] for tensor in parameters], self._latest
+        if seen.guard != specs:
+            seen = self._cell(specs).value
+            if not (seen and seen.function and seen.guard == specs):
+                return None
+            self._latest = seen
+        return None if profiling.observers else seen.function
 
-        interpret(self.instructions, values := parameters + self._unwritten, context)
+    def interpret(self, parameters: Values, context: Context) -> Values:
+        """If these specs have come before, it also makes the function for them."""
+        specs, values = (
+            [tensor and tensor[1] for tensor in parameters],
+            parameters + self._unwritten,
+        )
+        cell = Cell() if profiling.observers else self._cell(specs)
+        if cell.value and cell.value.guard == specs:
+            specializer = Specializer(parameters, self._backend)
+            specializer.run(self.instructions, values, context)
+            self._latest = cell.value = _Seen(specs, specializer.finish(self._results))
+        else:
+            cell.value = _Seen(specs)
+            interpret(self.instructions, values, context)
         return [values[slot] for slot in self._results]
+
+    def _cell(self, specs: list[Spec | None]) -> Cell:
+        varying = tuple(specs[self._first_varying :])
+        return self._cells(varying) if self._optimize and is_cacheable(varying) else Cell()

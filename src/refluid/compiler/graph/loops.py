@@ -24,7 +24,7 @@ _VALUES = optional(many(maybe_unset(anything)))
 
 @dataclass(eq=False)
 class Body:
-    """One step of a loop. The graph's results are the next carried, the stacked, the accumulated."""
+    """One step of a loop. Its results are the next carried, the stacked, and the accumulated."""
 
     graph: Graph
     carried: list[Symbol] = field(default_factory=list)  # from the step before

@@ -1,4 +1,4 @@
-"""Fusing a recurrence with its projection and its reverse direction, and with their backward passes.
+"""Fusing a recurrence that trains with its projection, its reverse direction, and their gradients.
 
 A pattern is a tree, so it cannot say that a value is read by a gradient that changes with it.
 """
