@@ -2,10 +2,11 @@
 
 from refluid.ops.regions import (
     anchor_targets,
+    deformable,
     masks,
+    perspective,
     pooling,
     proposals,
     pyramids,
     roi_targets,
-    warping,
 )

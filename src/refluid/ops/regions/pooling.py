@@ -22,7 +22,13 @@ def pooled_spec(x: Spec, rois: Spec, scale: float, bins: tuple[int, int], width:
     return x.replace((rois.shape[0], x.shape[1], *bins), lod=())
 
 
-class Pooling(Op):
+class Summing(Op):
+    """An operator that reads images through `self.sums`, which a back end may replace."""
+
+    sums: Any = taps
+
+
+class Pooling(Summing):
     """ROIs are (left, top, right, bottom), and `spatial_scale` turns them into X's pixels.
 
     Their LoD says which image each is in, unless RoisLod gives its offsets or RoisNum its lengths.
@@ -38,8 +44,6 @@ class Pooling(Op):
     spatial_scale: float = 1.0
     pooled_height: int = 1
     pooled_width: int = 1
-
-    sums: Any = taps  # a back end may replace it with a module of faster twins
 
     def infer(self, x: Spec, rois: Spec) -> Any:
         return pooled_spec(x, rois, self.spatial_scale, (self.pooled_height, self.pooled_width))

@@ -1,6 +1,6 @@
 """Weighted sums of pixels in which a weight is a row's weight times a column's.
 
-Every RoI operator but `roi_pool` is such a sum. They differ in their taps along one axis.
+Every RoI operator is such a sum, or a maximum over its terms. They differ only in their taps.
 """
 
 from collections.abc import Iterator
@@ -52,48 +52,43 @@ def averaging(starts: Array, ends: Array, size: int) -> Taps:
     return Taps(np.minimum(pixels, size - 1), weights.astype(dtype))
 
 
-def pairs(width: int, down: Taps, across: Taps) -> Iterator[tuple[Array, Array]]:
+def _planes(shape: tuple[int, ...], images: Level) -> Array:
+    """[RoI, channel, 1, 1]: where each channel of each RoI's image starts in the flat batch."""
+    planes = images.owners[:, None] * shape[1] + np.arange(shape[1])
+    return planes[..., None, None] * shape[2] * shape[3]
+
+
+def _pairs(width: int, down: Taps, across: Taps) -> Iterator[tuple[Array, Array]]:
     """For each pair of taps, row by row: the place in the plane, and the weight."""
+    down, across = down.at(np.s_[:, None, :, None]), across.at(np.s_[:, None, None])
     for i, j in product(range(down.pixels.shape[-1]), range(across.pixels.shape[-1])):
         place = down.pixels[..., i] * width + across.pixels[..., j]
         yield place, down.weights[..., i] * across.weights[..., j]
 
 
-def gather(x: Array, planes: Array, down: Taps, across: Taps) -> Array:
-    """The sums. `planes` counts through X's images and channels, and broadcasts with the taps."""
-    shape = np.broadcast_shapes(planes.shape, down.pixels.shape[:-1], across.pixels.shape[:-1])
-    out, flat, starts = np.zeros_like(x, shape=shape), x.ravel(), planes * x.shape[2] * x.shape[3]
-    for place, weight in pairs(x.shape[3], down, across):
-        out += np.where(weight != 0, flat[starts + place] * weight, 0)
-    return out
-
-
-def scatter(d_out: Array, shape: tuple[int, ...], planes: Array, down: Taps, across: Taps) -> Array:
-    """The adjoint of `gather`, for an X of this shape."""
-    d_x, starts = np.zeros_like(d_out, shape=shape, order="C"), planes * shape[2] * shape[3]
-    for place, weight in pairs(shape[3], down, across):
-        terms = np.where(weight != 0, d_out * weight, 0)
-        np.add.at(d_x.reshape(-1), (starts + place).ravel(), terms.ravel())
-    return d_x
-
-
-def planes_of(images: Level, channels: int) -> Array:
-    """[RoI, channel, 1, 1]: every channel of each RoI's image."""
-    return (images.owners[:, None] * channels + np.arange(channels))[..., None, None]
-
-
-def _as_grid(down: Taps, across: Taps) -> tuple[Taps, Taps]:
-    return down.at(np.s_[:, None, :, None]), across.at(np.s_[:, None, None])
+def pooled_shape(
+    shape: tuple[int, ...], images: Level, down: Taps, across: Taps
+) -> tuple[int, ...]:
+    """[RoI, channel, row of bins, column of bins], for taps that are [RoI, bin, tap]."""
+    return images.total, shape[1], down.weights.shape[1], across.weights.shape[1]
 
 
 def pool(x: Array, images: Level, down: Taps, across: Taps) -> Array:
-    """[RoI, channel, row of bins, column of bins], from taps that are [RoI, bin, tap]."""
-    return gather(x, planes_of(images, x.shape[1]), *_as_grid(down, across))
+    """The sums, for every channel."""
+    out = np.zeros_like(x, shape=pooled_shape(x.shape, images, down, across), order="C")
+    flat, planes = x.ravel(), _planes(x.shape, images)
+    for place, weight in _pairs(x.shape[3], down, across):
+        out += np.where(weight != 0, flat[planes + place] * weight, 0)
+    return out
 
 
 def unpool(d_out: Array, shape: tuple[int, ...], images: Level, down: Taps, across: Taps) -> Array:
-    """The adjoint of `pool`."""
-    return scatter(d_out, shape, planes_of(images, shape[1]), *_as_grid(down, across))
+    """The adjoint of `pool`, for an X of this shape."""
+    d_x, planes = np.zeros_like(d_out, shape=shape, order="C"), _planes(shape, images)
+    for place, weight in _pairs(shape[3], down, across):
+        terms = np.where(weight != 0, d_out * weight, 0)
+        np.add.at(d_x.reshape(-1), (planes + place).ravel(), terms.ravel())
+    return d_x
 
 
 def max_pool(x: Array, images: Level, down: Taps, across: Taps) -> tuple[Array, Array]:
@@ -101,20 +96,20 @@ def max_pool(x: Array, images: Level, down: Taps, across: Taps) -> tuple[Array, 
 
     A bin without pixels gives 0, and the place -1.
     """
-    shape = (images.total, x.shape[1], down.pixels.shape[1], across.pixels.shape[1])
-    flat, starts = x.ravel(), planes_of(images, x.shape[1]) * x.shape[2] * x.shape[3]
-    out, argmax = np.full_like(x, np.finfo(x.dtype).min, shape=shape), np.full(shape, -1, np.int64)
-    down, across = _as_grid(down, across)
-    for place, weight in pairs(x.shape[3], down, across):
-        values = flat[starts + place]
+    flat, planes = x.ravel(), _planes(x.shape, images)
+    out = np.full_like(x, np.finfo(x.dtype).min, shape=pooled_shape(x.shape, images, down, across))
+    argmax, is_empty = np.full_like(out, -1, np.int64), np.ones_like(out, bool)
+    for place, weight in _pairs(x.shape[3], down, across):
+        values = flat[planes + place]
         wins = (weight != 0) & (values > out)
         out, argmax = np.where(wins, values, out), np.where(wins, place, argmax)
-    return np.where(down.weights.any(-1) & across.weights.any(-1), out, 0), argmax
+        is_empty &= weight == 0
+    return np.where(is_empty, 0, out), argmax
 
 
 def max_unpool(d_out: Array, shape: tuple[int, ...], images: Level, argmax: Array) -> Array:
     """The gradient of `max_pool`."""
     d_x, found = np.zeros_like(d_out, shape=shape, order="C"), argmax >= 0
-    places = planes_of(images, shape[1]) * shape[2] * shape[3] + argmax
+    places = _planes(shape, images) + argmax
     np.add.at(d_x.reshape(-1), places[found], d_out[found])
     return d_x

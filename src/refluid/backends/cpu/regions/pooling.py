@@ -12,7 +12,7 @@ import numpy as np
 from refluid.backends.cpu import pool as threads
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutCube, OutMatrix, helper, kernel
 from refluid.backends.cpu.simd import LANES, load, splat, store, where_greater
-from refluid.ops.regions.taps import Taps
+from refluid.ops.regions.taps import Taps, pooled_shape
 from refluid.values import Array, Level
 
 COST = 64  # multiply-adds that take as long as one element of the input or the output
@@ -20,7 +20,7 @@ LOWEST = np.finfo(np.float32).min
 
 
 def pool(x: Array, images: Level, down: Taps, across: Taps) -> Array:
-    out = np.empty(_pooled_shape(x.shape, images, down, across), np.float32)
+    out = np.empty(pooled_shape(x.shape, images, down, across), np.float32)
     _launch(_pool, x, images, down, across, out)
     return out
 
@@ -33,7 +33,7 @@ def unpool(d_out: Array, shape: tuple[int, ...], images: Level, down: Taps, acro
 
 def max_pool(x: Array, images: Level, down: Taps, across: Taps) -> tuple[Array, Array]:
     """The places are found as floats, so a plane must have at most 2**24 pixels."""
-    out, places = (np.empty(_pooled_shape(x.shape, images, down, across), np.float32) for _ in "12")
+    out, places = (np.empty(pooled_shape(x.shape, images, down, across), np.float32) for _ in "12")
     _launch(_max_pool, x, images, down, across, out, places)
     return out, places.astype(np.int64)
 
@@ -47,12 +47,6 @@ def max_unpool(d_out: Array, shape: tuple[int, ...], images: Level, argmax: Arra
     return d_x
 
 
-def _pooled_shape(
-    shape: tuple[int, ...], images: Level, down: Taps, across: Taps
-) -> tuple[int, ...]:
-    return images.total, shape[1], down.weights.shape[1], across.weights.shape[1]
-
-
 def _flat(array: Array) -> Array:
     return array.reshape(*array.shape[:2], array.shape[2] * array.shape[3])
 
@@ -62,7 +56,7 @@ def _launch(
 ) -> None:
     """Check the shapes, and give each thread some of the channels."""
     batch, channels, height, width = x.shape
-    shape = _pooled_shape(x.shape, images, down, across)
+    shape = pooled_shape(x.shape, images, down, across)
     counts = {len(part) for taps in (down, across) for part in taps}
     if images.count != batch or counts != {images.total} or any(p.shape != shape for p in pooled):
         raise ValueError(f"the RoIs and their taps do not fit {x.shape} and {pooled[0].shape}")
