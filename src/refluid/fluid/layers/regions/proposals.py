@@ -3,6 +3,7 @@
 `im_info` has a row (height, width, scale) for each image, as it is after resizing by that scale.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -101,11 +102,10 @@ def retinanet_detection_output(
     nms_threshold: float = 0.3,
     nms_eta: float = 1.0,
 ) -> Variable:
-    """Rows of (class, score, box), from each level's deltas, scores and anchors.
-
-    As in Fluid, `nms_eta` has no effect.
-    """
+    """Rows of (class, score, box), from each level's deltas, scores and anchors."""
     layer = "retinanet_detection_output"
+    if nms_eta != 1:
+        warnings.warn(f"{layer} always uses nms_eta=1, as in Fluid", stacklevel=2)
     levels = {"bboxes": bboxes, "scores": scores, "anchors": anchors}
     check_types(layer, list, **levels)
     each = {f"{name}[{i}]": v for name, given in levels.items() for i, v in enumerate(given)}
