@@ -153,7 +153,7 @@ class OptimizerWithMixedPrecision:
             with updating("loss scaling"):
                 finite = apply_all("zero_on_overflow", out={"Out": grads}, X=grads)["Finite"]
                 limits = [layers.fill_constant([1], "int32", limit) for limit in self._limits]
-                arguments = [self._loss_scaling, *self._counts, *limits, *self._ratios]
+                arguments: list[Any] = [self._loss_scaling, *self._counts, *limits, *self._ratios]
                 update_loss_scaling(finite, *arguments)
 
 
