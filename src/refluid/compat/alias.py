@@ -28,6 +28,7 @@ _MODULES = {
     "paddle.distributed": "refluid.compat.distributed",
     "paddle.distributed.fs_wrapper": "refluid.fluid.incubate.fleet.base.fs_wrapper",
     "paddle.distributed.launch": "refluid.compat.distributed.launch",
+    "paddle.distributed.launch_ps": "refluid.compat.distributed.launch_ps",
     "paddle.inference": "refluid.compat.inference",
     "paddle.reader": "refluid.reader",
     "paddle.reader.decorator": "refluid.fluid.reader_decorators",

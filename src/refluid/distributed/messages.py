@@ -4,13 +4,14 @@ Every rank makes the same calls, after `ranks.meet`. The arrays are contiguous.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from refluid.distributed import ranks
 
-Array = NDArray[np.generic]
+Array = NDArray[Any]
 MAX_BYTES = 1 << 30
 
 

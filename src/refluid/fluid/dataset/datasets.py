@@ -205,7 +205,7 @@ class InMemoryDataset(DatasetBase):
             order = self._random_order()
             starts = np.roll(range(ranks.count()), ranks.rank())  # so that no rank gets every spare
             shares = [order[start :: ranks.count()] for start in starts]
-            columns = self._samples or [None] * len(self._slots)
+            columns: Sequence[Column | None] = self._samples or [None] * len(self._slots)
             self._samples = [dealt(c, slot, shares) for c, slot in zip(columns, self._slots)]
             self._shuffled_slots = {}
         self.local_shuffle()

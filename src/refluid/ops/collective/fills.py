@@ -34,3 +34,5 @@ class gaussian_random_shard(_OwnRows, fill.gaussian_random):
 
 class truncated_gaussian_random_shard(_OwnRows, fill.truncated_gaussian_random):
     """This rank's rows of `truncated_gaussian_random`."""
+
+    inputs = {}

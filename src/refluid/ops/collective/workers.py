@@ -84,7 +84,8 @@ class Worker:
         """Copies that start out different would stay so, and nothing else would show it."""
         if not self._is_checked:
             self._is_checked, names = True, self._training.shared
-            sums = [zlib.crc32(np.ravel(t.data)) if t else 0 for t in self._scope.read_all(names)]
+            tensors = self._scope.read_all(names)
+            sums = [zlib.crc32(np.ravel(t.data).data) if t else 0 for t in tensors]
             for name, theirs in zip(names, zip(*ranks.meet("the first step", sums))):
                 need(
                     len(set(theirs)) == 1,
