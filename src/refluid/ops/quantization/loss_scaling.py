@@ -41,7 +41,7 @@ class zero_on_overflow(Op):
         return len(inputs["X"]) if slot == "Out" else 1
 
     def infer(self, x: list[Spec]) -> tuple[list[Spec], Spec]:
-        return x, Spec((1,), np.dtype("bool"))
+        return x, x[0].replace([1], bool, ())
 
     def run(self, x: list[Any]) -> tuple[list[Any], Array]:
         values = [*map(_values, x)]

@@ -28,7 +28,7 @@ _earlier = optional(maybe_unset(_state))  # what an output held before
 
 
 def _one(x: Spec) -> Spec:
-    return Spec((1,), x.dtype)
+    return x.replace([1], lod=())
 
 
 class Quantizer(Op):
@@ -60,7 +60,7 @@ class fake_quantize_abs_max(Quantizer):
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         highest_level(self.bit_length)
         count = 1 if self.axis is None else x.shape[axis_of(self.axis, x.ndim)]
-        return x, Spec((count,), x.dtype)
+        return x, x.replace([count], lod=())
 
     def run(self, x: Array) -> tuple[Array, Array]:
         scale = abs_max(x, self.axis)
@@ -104,7 +104,7 @@ class fake_quantize_range_abs_max(Quantizer):
         need_scales("InScale", in_scale, x)
         need(self.window_size > 0, f"window_size is {self.window_size}, but must be positive")
         need(self.is_test or iter, "training needs the step's number in Iter")
-        return x, _one(in_scale), Spec((self.window_size,), in_scale.dtype)
+        return x, _one(in_scale), in_scale.replace([self.window_size])
 
     def run(
         self, x: Array, in_scale: Array, iter: Array, in_scales: Array | None
