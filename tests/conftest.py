@@ -4,7 +4,7 @@ import pytest
 from refluid import fluid
 from refluid.compiler import pipeline, unsupported
 from refluid.compiler.graph.verifier import verify
-from refluid.runtime import step
+from refluid.runtime import eager, step
 
 pipeline.observers.append(lambda name, graph: verify(graph))
 
@@ -31,13 +31,21 @@ def fresh_fluid():
 
 
 @pytest.fixture
-def forced(monkeypatch):
+def fresh_choices():
+    """Imperative mode would otherwise remember its kernels from one test to the next."""
+    eager._calls.cache_clear()
+    yield
+    eager._calls.cache_clear()
+
+
+@pytest.fixture
+def forced(monkeypatch, fresh_choices):
     """Every kernel takes work of any size."""
     monkeypatch.setattr(unsupported, "force_kernels", True)
 
 
 @pytest.fixture
-def bindings(monkeypatch):
+def bindings(monkeypatch, fresh_choices):
     """Every choice of a kernel that is made during the test."""
     made = []
     monkeypatch.setattr(step, "observers", [*step.observers, made.append])

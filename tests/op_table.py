@@ -375,3 +375,8 @@ def table_modules():
     paths = sorted(Path(__file__).parent.rglob("test_*.py"))
     tables = [p for p in paths if re.search(r"^(CASES|ALSO_COVERS) ", p.read_text(), re.MULTILINE)]
     return [runpy.run_path(str(path)) for path in tables]
+
+
+def every_case():
+    cases = [case for module in table_modules() for case in module.get("CASES", ())]
+    return [row for case in cases if isinstance(case, Case) for row in case.expanded()]

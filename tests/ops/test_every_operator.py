@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from op_table import has_second_derivative, table_modules
+from op_table import every_case, has_second_derivative, table_modules
 
 from refluid.autodiff.rules import need_derivative
 from refluid.ops import REGISTRY
@@ -31,9 +31,8 @@ def differentiable():
 
 
 def test_every_operator_has_a_row():
-    covered = set()
+    covered = {case.op for case in every_case()}
     for module in table_modules():
-        covered.update(case.op for case in module.get("CASES", ()))
         covered.update(module.get("ALSO_COVERS", ()))
     assert sorted(ours().keys() - covered) == []
 

@@ -7,7 +7,6 @@ from refluid import fluid
 from refluid.backends.cpu.backend import BACKEND
 from refluid.backends.interface import Kernel
 from refluid.compiler.unsupported import require, worthwhile
-from refluid.runtime import eager
 
 X = np.ones(2, "float32")
 
@@ -23,15 +22,13 @@ def imperative():
 
 
 @pytest.fixture(params=[static, imperative])
-def run_with(request, monkeypatch):
+def run_with(request, monkeypatch, fresh_choices):
     def run(*functions):
         kernels = [Kernel(prepare.__name__, prepare) for prepare in functions]
         monkeypatch.setitem(BACKEND.kernels.by_type, "cumsum", kernels)
         return request.param()
 
-    eager._calls.cache_clear()  # imperative mode remembers its choices
-    yield run
-    eager._calls.cache_clear()
+    return run
 
 
 def declining(op, x):

@@ -127,19 +127,19 @@ def test_checkpoints_save_memory_and_change_nothing():
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-9)
 
 
-def test_the_fused_operator_keeps_its_inner_result_only_if_asked(monkeypatch):
-    monkeypatch.setenv("REFLUID_OPTIMIZE", "0")  # or the whole chain is one loop, which keeps none
+def test_the_fused_operator_keeps_its_inner_result_only_if_asked():
+    """In float64, since in float32 the whole chain is one loop, which keeps none."""
     size, peaks = 1 << 17, []
     for keep in (False, True):
         with fluid.program_guard(fluid.Program()):
-            y = x = fluid.data("x", [size])
+            y = x = fluid.data("x", [size], "float64")
             x.stop_gradient = False
             for _ in range(8):
                 attrs = {"functor_list": "elementwise_mul,tanh", "recomputation": not keep}
                 y = apply("fused_elemwise_activation", X=x, Y=y, **attrs)
-            fetches, feed = fluid.gradients(y, x), {"x": np.ones(size, "float32")}
+            fetches, feed = fluid.gradients(y, x), {"x": np.ones(size)}
             peaks.append(peak_bytes(lambda f=fetches, x=feed: fluid.Executor().run(None, x, f)))
-    assert peaks[0] < peaks[1] - 3 * size * 4
+    assert peaks[0] < peaks[1] - 3 * size * 8
 
 
 def test_no_array_is_shared_between_the_user_and_the_scope():
@@ -239,7 +239,7 @@ def test_planning_leaves_the_collector_as_it_was_even_if_it_fails(enabled):
         gc.enable()
 
 
-def test_an_inner_result_that_no_slope_needs_is_not_kept():
+def test_an_inner_result_that_no_gradient_needs_is_not_kept():
     results, size = [], 1 << 17
     for keep in (False, True):
         with fluid.program_guard(fluid.Program()):

@@ -152,6 +152,7 @@ def dynamic_rnn(step, width=19, lengths=(3, 7, 0, 1, 7)):
 
 @pytest.mark.parametrize("rnn", [static_rnn, dynamic_rnn])
 @pytest.mark.parametrize("name", STEPS)
+@pytest.mark.reaches("compiled_scan")
 def test_a_step_and_its_gradient_run_whole(name, rnn, runs):
     assert_same_both_ways(*rnn(STEPS[name]))
     assert len(runs) == 2

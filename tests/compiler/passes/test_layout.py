@@ -11,6 +11,8 @@ from refluid.ops import Context
 from refluid.runtime.plan import Plan
 from refluid.values import dense
 
+ALSO_COVERS = ["to_channels_first"]
+
 WIDTH = 16
 IMAGES = np.random.default_rng(0).standard_normal((2, WIDTH, WIDTH, WIDTH), np.float32)
 

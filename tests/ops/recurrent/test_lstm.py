@@ -1,7 +1,7 @@
 """Rows of width 33 are large enough for the tuned kernels."""
 
 import numpy as np
-from op_table import Case, each, ragged, randn, table_test
+from op_table import Case, each, integers, ragged, randn, table_test
 
 LENGTHS = [4, 0, 1, 7, 3]
 
@@ -76,6 +76,16 @@ CASES = [
         Weight=[randn(33, 132) / 6, randn(33, 132) / 7],
         Bias=[randn(1, 231), randn(1, 231) / 2],
         backwards=[True, False],
+        lod=[LENGTHS],
+    ),
+    Case(
+        "projected_lstm",
+        X=randn(9, 5),
+        Ids=ragged(LENGTHS, rows=integers(9, 15, 1)),
+        Projection=[randn(5, 132)],
+        Weight=[randn(33, 132) / 6],
+        Bias=[randn(1, 231)],
+        backwards=[True],
         lod=[LENGTHS],
     ),
     Case(

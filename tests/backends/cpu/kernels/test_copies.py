@@ -5,11 +5,11 @@ from op_table import Case, each, integers, kernels_match_reference, randn
 
 from refluid.backends.cpu import pool
 
-X, Y, Z = randn(7, 3, 5), randn(7, 3, 5) * 2, randn(7, 2, 5)
+X, Y, Z = randn(7, 3, 50), randn(7, 3, 50) * 2, randn(7, 2, 50)
 TABLE = [
     Case("sum", X=each([X, Y], [X, Y, X])),
     Case("elementwise_add", X=X, Y=Y),
-    Case("transpose2", X=each(X, integers(9, 7, 3, 5)), axis=each([0, 2, 1], [2, 0, 1])),
+    Case("transpose2", X=each(X, integers(9, 7, 3, 50)), axis=each([0, 2, 1], [2, 0, 1])),
     Case("concat", X=[X, Z, Y], axis=each(1, -2)),
 ]
 

@@ -23,6 +23,7 @@ CASES = [
     Case("expand", X=randn(30, 1, 37), expand_times=each([1, 40, 3], [2, 60, 1], [120, 1, 1])),
     Case("expand", X=randn(1, 5, 1, 20), expand_times=[3, 2, 30, 8]),
     Case("sum_like", X=randn(9, 401, 37), Like=randn(37)),
+    Case("sum_like", X=randn(9, 37), Like=randn(37)),
 ]
 test_op = table_test(CASES)
 
