@@ -34,8 +34,8 @@ def derived_jointly(
     """
     # The last cache holds the result, and the others show whether it is still right.
     *others, cache = map(_cache_of, tensors)
-    by_owner = cache.get(derived_jointly) if cache else None
-    if by_owner and (entry := by_owner.get(owner)) and all(map(is_, entry[0], others)):
+    entry = cache and derived_jointly in cache and cache[derived_jointly].get(owner)
+    if entry and all(map(is_, entry[0], others)):
         return entry[1]
     value = make(*arguments)
     if cache is not None and None not in others:

@@ -57,6 +57,7 @@ class Plan:
         final = zip(stored, graph.results[len(fetches) :])
         stored = {n: s for n, s in final if s is not flow.entering.get(n) or n in feeds}
         graph.results[len(fetches) :] = stored.values()
+        graph.owned = [symbol for symbol in graph.owned if symbol.name in stored]
 
         _check_names(flow, parameters := graph.parameters, feeds, fetches)
         given = {symbol for name, symbol in flow.entering.items() if name in feeds}
@@ -99,6 +100,10 @@ class Plan:
 
     def _deliver(self, results: Values, given: Values, scope: Any) -> Values:
         """Store what is persistable, and return what is fetched."""
+        if not self._stored and self._fetches_are_fresh and len(results) == 1:
+            data = results[0] and results[0].data  # the usual case in serving
+            if type(data) is np.ndarray and data.flags.carray:
+                return results
         count, updated, written = len(self.fetches), [], []
         for (name, slot), tensor in zip(self._stored, results[count:]):
             if tensor and tensor.data is not None:

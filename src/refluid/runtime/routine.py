@@ -39,7 +39,7 @@ class Routine:
         self._unwritten: Values = [None] * (len(slots) - len(parameters))
         self._backend, self._optimize, self._first_varying = backend, optimize, first_varying
         self._cells = lru_cells(_LINES_KEPT // (len(self.instructions) + 32) + 1)
-        self._latest = _Seen(None)
+        self._is_read_only, self._latest = not graph.owned, _Seen(None)
 
     def __call__(self, parameters: Values, context: Context) -> Values:
         return (self.specialized_for(parameters) or self.interpret)(parameters, context)
@@ -62,7 +62,7 @@ class Routine:
         )
         cell = Cell() if profiling.observers else self._cell(specs)
         if cell.value and cell.value.guard == specs:
-            specializer = Specializer(parameters, self._backend)
+            specializer = Specializer(parameters, self._backend, self._is_read_only)
             specializer.run(self.instructions, values, context)
             self._latest = cell.value = _Seen(specs, specializer.finish(self._results))
         else:

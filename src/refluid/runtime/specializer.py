@@ -9,6 +9,7 @@ from collections.abc import Callable, Sized
 from typing import Any
 
 from refluid.backends import Backend
+from refluid.backends.derived import derived_jointly
 from refluid.ops import Context
 from refluid.ops.inference import is_to_be_explained
 from refluid.runtime.binding import Binding, Values
@@ -16,14 +17,19 @@ from refluid.runtime.interpreter import Instruction, execute, explained, interpr
 from refluid.values import Spec, Tensor
 
 Specialized = Callable[[Values, Context], Values]
-_FIRST_LINE = 3  # of the calls, in the function's text
+_FIRST_LINE = 4  # of the calls, in the function's text
 
 
 class Specializer:
     """Its text holds only names that are made here, and none of the user's."""
 
-    def __init__(self, parameters: Values, backend: Backend) -> None:
+    def __init__(self, parameters: Values, backend: Backend, is_read_only: bool) -> None:
+        """If no parameter is overwritten, all that is prepared from them is checked at once."""
         self._backend, self._parameter_count = backend, len(parameters)
+        self._stored = {
+            slot for slot, t in enumerate(parameters) if is_read_only and t and t.cache is not None
+        }
+        self._hoisted: list[tuple[Binding, list[int]]] = []  # with the slots of its constants
         self._static: dict[int, Spec | None] = {
             slot: tensor.spec
             for slot, tensor in enumerate(parameters)
@@ -48,6 +54,7 @@ class Specializer:
         lines = [
             "def specialized(parameters, context):",
             f"[{parameters}] = parameters",
+            self._hoisted_line(),
             *self._lines,
             f"return [{', '.join(map(self._tensor, results))}]",
         ]
@@ -83,11 +90,7 @@ class Specializer:
         if not (is_plain and binding.known and self._is_static(instruction)):
             return self._write_interpreted(instruction)
 
-        if binding.function:
-            function = self._constant(binding.function)
-        else:
-            constants = ", ".join(self._tensor(inputs[index]) for index in binding.constants)
-            function = f"{self._constant(binding.prepared)}({constants})"
+        function = self._function(binding, [inputs[index] for index in binding.constants])
         data, tensors = map(self._data, inputs), map(self._tensor, inputs)
         pool = [*data, *tensors, *map(self._constant, binding.specs), "context"]
         arguments = [a if type(a) is str else f"[{', '.join(a)}]" for a in binding.pick(pool)]
@@ -99,6 +102,26 @@ class Specializer:
         self._static.update(zip(outputs, binding.outputs))
         self._freed.update(slot for slot, array in zip(outputs, arrays) if array is None)
         self._write_frees(instruction)
+
+    def _function(self, binding: Binding, constants: list[int]) -> str:
+        if binding.function:
+            return self._constant(binding.function)
+        if self._stored.issuperset(constants):
+            self._hoisted.append((binding, constants))
+            return f"prepared[{len(self._hoisted) - 1}]"
+        return f"{self._constant(binding.prepared)}({', '.join(map(self._tensor, constants))})"
+
+    def _hoisted_line(self) -> str:
+        hoisted = self._hoisted
+        if not (slots := sorted({slot for _, constants in hoisted for slot in constants})):
+            return ""
+
+        def prepare(parameters: Values) -> list[Callable[..., Any]]:
+            return [b.prepared(*[parameters[slot] for slot in each]) for b, each in hoisted]
+
+        get, make = self._constant(derived_jointly), self._constant(prepare)
+        tensors = ", ".join(map(self._tensor, slots))
+        return f"prepared = {get}({make}, [{tensors}], {make}, parameters)"
 
     def _write_interpreted(self, instruction: Instruction) -> None:
         run = self._constant(_execute_group if instruction.parts else execute)

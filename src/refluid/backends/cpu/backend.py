@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from refluid.backends.cpu.allocator import retain_freed_memory
 from refluid.backends.cpu.kernels import table
 from refluid.backends.cpu.passes.epilogues import attach_epilogues
@@ -29,7 +31,7 @@ class CpuBackend(Backend):
 
     def running(self, place: Place) -> AbstractContextManager[Any]:
         retain_freed_memory()
-        return super().running(place)
+        return np.errstate(all="ignore")
 
     def adopt(self, tensor: Tensor) -> Tensor:
         return moved(tensor, on_host)
