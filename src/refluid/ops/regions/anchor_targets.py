@@ -69,7 +69,7 @@ class AnchorTargets(Op):
 
 
 def _specs(dtype: np.dtype) -> tuple[Spec, ...]:
-    index, column, box = Spec((-1,), np.dtype("int32")), (-1, 1), Spec((-1, 4), dtype)
+    index, column, box = Spec((-1,), np.dtype("int32"), ()), (-1, 1), Spec((-1, 4), dtype, ())
     return index, index, index.replace(column), box, box, index.replace(column)
 
 

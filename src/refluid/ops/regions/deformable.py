@@ -19,7 +19,7 @@ class MovedAxis(NamedTuple):
 
     taps: Taps
     slopes: Taps  # their derivative by Trans
-    count: Array  # of the samples that are in the image
+    samples: Array  # how many are in the image
 
 
 class deformable_psroi_pooling(Warping):
@@ -124,7 +124,7 @@ class deformable_psroi_pooling(Warping):
             by_image(rois_spec, "ROIs", len(input)),
             self.axes(input, rois, trans),
         )
-        counts = down.count * across.count
+        counts = down.samples * across.samples
         counts = counts.repeat(self.output_dim // counts.shape[1], 1)
         out = np.empty_like(counts)
         for inputs, outputs, own in self.sections(trans):
@@ -142,7 +142,7 @@ class deformable_psroi_pooling(Warping):
         )
         d_output = d_output.reshape(*d_output.shape[:2], size(d_output.shape[2:]))
         d_input, d_trans = np.zeros_like(input), np.zeros_like(trans, order="C")
-        d_moves = np.zeros_like(input, shape=(2, *down.count.shape))
+        d_moves = np.zeros_like(input, shape=(2, *down.samples.shape))
         for inputs, outputs, own in self.sections(trans):
             x, d_out = input[inputs], d_output[outputs]
             rows, columns = down.taps.at(own), across.taps.at(own)

@@ -112,9 +112,10 @@ class generate_mask_labels(Op):
         for i, ((classes, is_crowd), (rois, labels)) in enumerate(zip(truths, regions)):
             scale, labels = im_info[i, 2], labels.ravel()
             is_candidate = (classes.ravel() > 0) & (is_crowd.ravel() == 0)
-            candidates, chosen = lod[0].starts[i] + np.flatnonzero(is_candidate), labels > 0
+            candidates = lod[0].starts[i] + np.flatnonzero(is_candidate)
+            chosen = np.flatnonzero(labels > 0)
             masks = self.masks(rois[chosen] / scale, candidates, gt_segms_tensor)
-            chosen = np.flatnonzero(chosen) if chosen.any() else np.arange(len(rois))[:1]
+            chosen = chosen if len(chosen) else np.arange(len(rois))[:1]
             targets = per_class(masks, labels[chosen], self.num_classes, fill=-1)
             found.append([rois[chosen] / scale * scale, chosen, targets])
         return joined(found, self.specs(rois_tensor.spec))

@@ -44,7 +44,7 @@ class anchor_generator(Op):
         ratios, sizes = np.array([*product(self.aspect_ratios, self.anchor_sizes)], dtype).T
         widths = rounded(np.sqrt(stride[0] * stride[1] / ratios))
         sides = sizes[:, None] / stride * np.stack([widths, rounded(widths * ratios)], 1)
-        cells = np.stack(np.indices(shape[:2], dtype)[::-1], -1)[:, :, None]
+        cells = np.indices((*shape[:2], 1), dtype)[[1, 0]].transpose(1, 2, 3, 0)
         centers, reach = cells * stride + self.offset * (stride - 1), (sides - 1) / 2
         anchors = np.concatenate([centers - reach, centers + reach], -1)
         return anchors, np.full(shape, self.variances, dtype)
@@ -73,7 +73,7 @@ class Proposing(Suppressing):
         return rois, rois.replace((-1, 1)), rois.replace((-1,), "int32")
 
     def is_large(self, rois: Array, image: Array, normalized: bool) -> Array:
-        return (boxes.sides(rois, normalized) >= max(self.min_size, 1)).all(1)
+        return boxes.sides(rois, normalized).min(1) >= max(self.min_size, 1)
 
     def proposals(
         self,
@@ -135,14 +135,14 @@ class generate_proposals(Proposing):
         return rois, probs, counts.replace(dtype="int64"), counts
 
     def is_large(self, rois: Array, image: Array, normalized: bool) -> Array:
-        return (boxes.sides(rois) / image[2] + 1 >= max(self.min_size, 1)).all(1)
+        return boxes.sides(rois).min(1) / image[2] + 1 >= max(self.min_size, 1)
 
     def run(
         self, scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, variances: Array
     ) -> tuple[Tensor | Array, ...]:
         need(im_info.shape[1:] == (3,), "ImInfo must have the shape [batch, 3]")
         found = self.proposals(scores, bbox_deltas, im_info, anchors, variances)
-        rois, probs = joined(found, [Spec((-1, n), scores.dtype) for n in (4, 1)])
+        rois, probs = joined(found, [Spec((-1, n), scores.dtype, ()) for n in (4, 1)])
         (images,) = rois.spec.lod
         return rois, probs, images.ends.copy(), images.lengths.astype(np.int32)
 
@@ -166,7 +166,7 @@ class generate_proposals_v2(Proposing):
         normalized = not self.pixel_offset
         found = self.proposals(scores, bbox_deltas, im_shape, anchors, variances, normalized)
         found = [each if len(each[0]) else (np.zeros(4), np.zeros(1)) for each in found]
-        rois, probs = joined(found, [Spec((-1, n), scores.dtype) for n in (4, 1)])
+        rois, probs = joined(found, [Spec((-1, n), scores.dtype, ()) for n in (4, 1)])
         return rois, probs, rois.spec.lod[0].lengths.astype(np.int32)
 
 

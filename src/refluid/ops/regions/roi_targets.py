@@ -10,7 +10,10 @@ from refluid.values import Array, Spec, Tensor
 
 
 def per_class(values: Array, labels: Array, classes: int, fill: int = 0) -> Array:
-    """[row, class, ...]: each row of `values` under its label. Label 0 and the rest get `fill`."""
+    """[row, class, ...]: each row of `values` under its label. Label 0 and the rest get `fill`.
+
+    `values` may end where the labels above 0 do.
+    """
     (rows,) = (labels > 0).nonzero()
     highest = int(labels.max(initial=0))
     need(highest < classes, f"a label is {highest}, but there are {classes} classes, from 0")
@@ -62,8 +65,14 @@ class generate_proposal_labels(Op):
         return self.specs(rpn_rois.dtype)
 
     def specs(self, dtype: np.dtype) -> tuple[Spec, ...]:
-        targets = Spec((-1, 4 * self.class_nums), dtype)
-        return Spec((-1, 4), dtype), Spec((-1, 1), np.dtype("int32")), targets, targets, targets
+        targets = Spec((-1, 4 * self.class_nums), dtype, ())
+        return (
+            Spec((-1, 4), dtype, ()),
+            Spec((-1, 1), np.dtype("int32"), ()),
+            targets,
+            targets,
+            targets,
+        )
 
     def sampled(self, rois: Array, most: Array, has_truths: bool) -> tuple[Array, Array]:
         """The foreground and the background, given each RoI's largest overlap."""
