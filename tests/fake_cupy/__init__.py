@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
 
-from fake_cupy import arrays, device, kernels
+from fake_cupy import arrays, device, kernels, libraries
 from fake_cupy.device import counts
 
 CUPY = ModuleType("cupy")
@@ -18,6 +18,6 @@ CUPY.cuda = SimpleNamespace(
 )
 arrays.add_functions(CUPY)
 
-MODULES = {"cupy": CUPY}
+MODULES = {"cupy": CUPY, "nvmath.bindings.cublas": libraries.CUBLAS, "cudnn": libraries.CUDNN}
 
 __all__ = ["CUPY", "MODULES", "counts"]

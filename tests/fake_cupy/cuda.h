@@ -62,7 +62,6 @@ inline unsigned atomicInc(unsigned* at, unsigned last) {
   *at = old >= last ? 0 : old + 1;
   return old;
 }
-inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 #define MATH(name) \
   inline float name(float x) { return __builtin_##name##f(x); } \

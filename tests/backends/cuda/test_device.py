@@ -111,10 +111,10 @@ class double_on_device(interpolate_on_host):
 
 
 def test_a_custom_operator_runs_on_the_host_unless_it_says_otherwise(gpu):
-    half = layers.fill_constant([1], "float32", 0.5)
+    half = layers.fill_constant([2], "float32", 0.5)
     out = apply("double_on_device", X=apply("interpolate_on_host", X=half))
-    assert fluid.Executor(gpu).run(fetch_list=[out]) == [10]
-    assert counts["downloads"] == 2
+    assert fluid.Executor(gpu).run(fetch_list=[out])[0].tolist() == [10, 10]
+    assert (counts["downloads"], counts["uploads"]) == (2, 1)
     lines = explain_plan(plan_for(out.block.program.ir, (), (out.name,), gpu)).splitlines()
     [remarked] = [line for line in lines if "on the host, as its code is not declared" in line]
     assert "interpolate_on_host(" in remarked

@@ -35,7 +35,8 @@ def check_row(case, place, optimize):
 
 @pytest.mark.parametrize("optimize", [False, True], ids=["plain", "kernels"])
 @pytest.mark.parametrize("table", TABLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_operator_rows(gpu, forced, table, optimize):
+def test_operator_rows(gpu, forced, monkeypatch, table, optimize):
+    monkeypatch.setenv("REFLUID_OPTIMIZE", str(int(optimize)))
     for case in (row for given in runpy.run_path(table)["CASES"] for row in given.expanded()):
         print(case.op, case.raises)
         if case.raises:

@@ -29,6 +29,7 @@ C_TYPES = {
 }
 THREADS, MOST_BLOCKS = 256, 65535
 MOST_ELEMENTS = 2**31 - 1  # for kernels that count in 32 bits, whose division is much quicker
+_LONGEST_FOR_A_WARP = 1024
 _NULL = np.int64(0)
 
 
@@ -96,6 +97,19 @@ class Module:
     def each(self, name: str, count: int, *arguments: Any) -> None:
         """`Function.each`, for the dtype of the last argument."""
         self.function(name, arguments[-1].dtype).each(count, *arguments)
+
+
+def lanes_for(lines: int, length: int) -> tuple[int, int]:
+    """The LANES of `lanes.cu`, and the number of blocks."""
+    lanes = 32 if length <= _LONGEST_FOR_A_WARP else THREADS
+    return lanes, -(-lines * lanes // THREADS)
+
+
+def by_value(words: list[int], size: int, dtype: Any = np.int64) -> np.ndarray:
+    """A struct of `size` integers or addresses. It travels with the launch, and is no upload."""
+    struct = np.zeros(1, [("words", dtype, (size,))])
+    struct["words"][0, : len(words)] = words
+    return struct
 
 
 def per_thread(make: Callable[..., Made]) -> Callable[..., Made]:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any
 
-from refluid.backends.cuda.array import on_device
+from refluid.backends.cuda import faults
+from refluid.backends.cuda.array import DeviceArray, host_work, mirrored, on_device
 from refluid.compiler.graph import loop
 from refluid.ops import Op
+from refluid.ops.custom import is_built_in
 from refluid.values.device import on_host
 from refluid.values.moving import moved
 
@@ -35,16 +37,31 @@ def why_on_host(op: Op) -> str:
 
 
 @cache
-def placed(run: Callable[..., Any], why_on_host: str) -> Callable[..., Any]:
+def placed(run: Callable[..., Any], why_on_host: str, optimize: bool) -> Callable[..., Any]:
     """An operator's `run`, which now takes and gives arrays on the device."""
+    upload = mirrored if optimize else on_device
 
     @wraps(run)
     def there(op: Op, *arguments: Any) -> Any:
-        return moved(run(op, *arguments), on_device, entries=False)
+        if op.updates:
+            faults.raise_if_any()  # or a bad batch would be learnt from
+            moved(arguments, _forget_host)
+        if not isinstance(op, loop) and (op.random or not is_built_in(op)):
+            host_work.latest = f"the Python code of {op.type}"
+        return moved(run(op, *arguments), upload, entries=False)
 
     @wraps(run)
     def through_host(op: Op, *arguments: Any) -> Any:
-        return moved(run(op, *moved(arguments, on_host)), on_device)
+        faults.raise_if_any()
+        results = moved(run(op, *moved(arguments, on_host)), on_device)
+        host_work.latest = f"{op.type}, on the host"
+        return results
 
     through_host.remark = f"on the host, as {why_on_host}"  # type: ignore[attr-defined]
     return through_host if why_on_host else there
+
+
+def _forget_host(data: Any) -> Any:
+    if isinstance(data, DeviceArray):
+        data.forget_host()
+    return data

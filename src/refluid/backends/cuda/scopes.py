@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from refluid.backends.cuda import faults
 from refluid.backends.cuda.array import DeviceArray, on_device
 from refluid.values import LoDTensor, Scope, ScopeVariable, Tensor
 from refluid.values.device import on_host
@@ -20,6 +21,7 @@ class _DeviceVariable:
         return moved(self._variable.read(), on_device)
 
     def write(self, tensor: Tensor) -> None:
+        faults.raise_if_any()  # a run that fails stores nothing
         if not isinstance(tensor.data, DeviceArray):
             return self._variable.write(moved(tensor, on_host))
         if not isinstance(self._variable.holder, LoDTensor):

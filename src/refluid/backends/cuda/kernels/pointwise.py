@@ -21,8 +21,10 @@ from refluid.ops import Op
 @kernel_for(POINTWISE)
 def generated_kernels(op: Op, *inputs: Any) -> Callable[..., Any]:
     specs = by_slot(op, inputs)
-    floats = (spec.dtype for given in specs for spec in given if spec and spec.dtype.kind == "f")
-    dtype = next(floats, FLOATS[0])
+    present = [spec for given in specs for spec in given if spec]
+    floats = [spec.dtype for spec in present if spec.dtype.kind == "f"]
+    require(floats or any(spec.shape != (1,) for spec in present), "the host may know its inputs")
+    dtype = (floats or FLOATS)[0]
     program, sizes = loop_program(op, specs, dtype)
     launches = [
         (_launcher(loop, variant, sizes), operands)

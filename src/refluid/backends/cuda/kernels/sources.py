@@ -1,22 +1,28 @@
 """Constants and dropout masks, made on the GPU rather than uploaded."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from refluid.backends.cuda.array import DeviceArray
+from refluid.backends.cuda.array import DeviceArray, empty, mirrored
 from refluid.backends.cuda.kernels.table import kernel_for
+from refluid.backends.cuda.launch import Module, per_thread
 from refluid.compiler.unsupported import require
 from refluid.ir import VarType
-from refluid.ops.random.dropout import apply_mask, dropout
+from refluid.ops.random.dropout import dropout
 from refluid.ops.tensor.fill import fill_constant, whole_shape
-from refluid.values import Array, Spec
+from refluid.values import Array, Spec, Tensor
 from refluid.values.device import cupy
+
+_DROPOUT = Module("dropout")
 
 
 def _filler(spec: Spec, value: Any) -> Callable[..., Any]:
     shape = whole_shape(spec)
+    if shape == (1,):  # a counter, or a bound that a loop's condition reads
+        return lambda: mirrored(np.full(shape, value, spec.dtype))
     return lambda: DeviceArray(cupy().full(shape, value, spec.dtype))
 
 
@@ -39,14 +45,31 @@ def zeros(op: Any, x: Spec | None, like: Spec | None) -> Callable[..., Any]:
     return _filler(like, 0)
 
 
+@kernel_for("step_numbers")
+def counters_on_the_host(op: Any) -> Callable[..., Any]:
+    def run(steps: Any) -> Tensor:
+        numbers = op.run(steps.to_host())
+        numbers.data.data = mirrored(numbers.data.data)
+        return numbers
+
+    return run
+
+
+@per_thread
+def replays() -> Any:
+    """How many graphs this thread has replayed."""
+    return cupy().zeros(1, np.int64)
+
+
 @kernel_for("dropout")
-def unseeded_dropout(op: dropout, seed: Spec | None) -> Callable[..., Any]:
+def unseeded_dropout(op: dropout, x: Spec, seed: Spec | None) -> Callable[..., Any]:
     require(not op.is_test, "it draws no mask")
     require(not (op.fix_seed or seed), "with a seed the mask is Fluid's own, which the host draws")
+    launch, settings = _DROPOUT.function("dropout", x.dtype), (op.dropout_prob, op.factor)
 
-    def run(x: Array) -> Any:
-        kept = cupy().random.random(x.shape, np.float32) >= op.dropout_prob
-        mask: Any = DeviceArray(kept.view(np.uint8))
-        return apply_mask({"factor": op.factor}).run(x, mask), mask
+    def run(x: Array) -> tuple[Array, Array]:
+        out, mask = empty(x.shape, x.dtype), empty(x.shape, np.uint8)
+        launch.each(x.size, secrets.randbits(63), replays(), *map(float, settings), x, mask, out)
+        return out, mask
 
     return run

@@ -1,0 +1,85 @@
+"""SGD, momentum and Adam, for one parameter or for many in a launch. Rates stay on the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refluid.backends.cuda import faults
+from refluid.backends.cuda.kernels.embedding import add_sparse, zeros
+from refluid.backends.cuda.kernels.table import kernel_for
+from refluid.backends.cuda.launch import Module, by_value
+from refluid.backends.cuda.passes import JOINED, JointUpdate
+from refluid.backends.cuda.sums import tickets
+from refluid.compiler.fusion.programs import by_slot
+from refluid.compiler.unsupported import require
+from refluid.ir import VarType
+from refluid.values import Array, SparseRows, Spec
+
+_OPTIMIZERS = Module("optimizers")
+_ENTRIES, _WORDS = 48, 9  # in a table and in an entry. A launch carries at most 4 KB
+_CHUNK = 4096
+_BAD_POWER = "beta1 and beta2, and their powers, must be below 1"
+_SLOTS = {  # in the order of an Entry
+    "sgd": ["Param", "Grad", "LearningRate"],
+    "momentum": ["Param", "Grad", "LearningRate", "Velocity"],
+    "adam": ["Param", "Grad", "LearningRate", "Moment1", "Moment2", "Beta1Pow", "Beta2Pow"],
+}
+
+
+@kernel_for("sgd")
+def sparse_descent(op: Any, grad: Spec) -> Callable[..., Any]:
+    require(grad.kind == VarType.SELECTED_ROWS, "its gradient is dense")
+    return lambda param, learning_rate, grad: add_sparse(param, grad, learning_rate)
+
+
+@kernel_for(*JOINED, *(f"joint_{name}" for name in JOINED))
+def update(op: Any, *inputs: Any) -> Callable[..., Any]:
+    one = op.one if isinstance(op, JointUpdate) else op
+    specs = dict(zip(op.inputs, by_slot(op, inputs)))
+    kinds = {grad.kind for grad in specs["Grad"]}
+    is_sparse = VarType.SELECTED_ROWS in kinds
+    require(len(kinds) == 1, "only some of its gradients are sparse")
+    require(not (is_sparse and getattr(one, "lazy_mode", False)), "it updates only some rows")
+    constants = {"ENTRIES": _ENTRIES, "CHUNK": _CHUNK}
+    function = _OPTIMIZERS.function(one.type, specs["Param"][0].dtype, **constants)
+    settings = _settings(one, is_sparse)
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        given = dict(zip(op.inputs, by_slot(op, inputs)))
+        given["Grad"] = [*map(_dense, given["Grad"])]
+        for array in (array for slot in op.updates.values() for array in given[slot]):
+            array.forget_host()
+        entries = [*zip(*(given[slot] for slot in _SLOTS[one.type]))]
+        for start in range(0, len(entries), _ENTRIES):
+            some = entries[start : start + _ENTRIES]
+            blocks, table = _table(some)
+            function(blocks, table, len(some), *settings())
+        return tuple([given[slot][0] if op is one else given[slot] for slot in op.updates.values()])
+
+    return run
+
+
+def _dense(grad: Any) -> Array:
+    if not isinstance(grad, SparseRows):
+        return grad
+    return add_sparse(zeros((grad.height, *grad.values.shape[1:]), grad.values.dtype), grad)
+
+
+def _table(entries: list[tuple[Any, ...]]) -> tuple[int, np.ndarray]:
+    blocks, words = 0, []
+    for arrays in entries:
+        entry = [blocks, arrays[0].size, *(array.contiguous().data.ptr for array in arrays)]
+        words += entry + [0] * (_WORDS - len(entry))
+        blocks += max(-(-arrays[0].size // _CHUNK), 1)
+    return blocks, by_value(words, _ENTRIES * _WORDS)
+
+
+def _settings(op: Any, is_sparse: bool) -> Callable[[], tuple[Any, ...]]:
+    """The arguments after the table."""
+    if op.type == "adam":
+        check = faults.Check(op, _BAD_POWER)
+        numbers = np.float64(op.beta1), np.float64(op.beta2), op.epsilon, is_sparse
+        return lambda: (*check.arguments(), *numbers, tickets())
+    more = (op.mu, op.use_nesterov) if op.type == "momentum" else ()
+    return lambda: (faults.record(), *more)
