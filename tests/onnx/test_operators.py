@@ -119,6 +119,7 @@ ROWS = [
 ]
 # What a row may be refused for.
 LIMITS = "training mode|must be a constant|a fixed (image )?size|must hold floats|coordinates"
+LIMITS += "|groups of equal size"
 
 
 def tensor_of(value):

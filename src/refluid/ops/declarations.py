@@ -62,7 +62,7 @@ def _possible_specs(op: Op, inputs: Inputs, unchecked: set[str]) -> Iterator[Spe
         if var.name not in unchecked or var.persistable or var.kind != VarType.LOD_TENSOR:
             return spec
         if "f" not in slot.dtypes:
-            if var.dtype == "float32":
+            if var.dtype.kind == "f":
                 spec = spec.replace(dtype="int64" if "i" in slot.dtypes else "bool")
         # Fluid's layers do check their first input at once, but not against the others.
         elif not is_first or (var.dtype.kind in slot.dtypes and dtype and dtype in dtypes):

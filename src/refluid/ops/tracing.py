@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+import numpy as np
+
 from refluid.ir import DtypeError
 from refluid.ops.definition import Op
 from refluid.ops.registry import lookup
@@ -77,10 +79,12 @@ def apply_all(
             continue
         if key in kind.inputs:
             inputs[key] = _operands(op_type, key, value)
-        elif _holds_operand(value):
-            slot, inputs[slot], attrs[key] = _deferred_attribute(kind, key, value)
-        else:
+        elif not _holds_operand(value):
             attrs[key] = value
+        elif slot := _slot_for(kind, key, value):
+            inputs[slot], attrs[key] = _deferred_attribute(kind, key, value)
+        else:
+            attrs[key] = _numbers(kind, key, value)
     if not isinstance(out, Mapping):
         out = {} if out is None else {next(iter(kind.outputs)): out}
     out = {slot: _operands(op_type, slot, v) for slot, v in out.items() if v is not None}
@@ -105,20 +109,33 @@ def _holds_operand(value: Any) -> bool:
     return isinstance(value, Operand)
 
 
-def _deferred_attribute(kind: type[Op], key: str, value: Any) -> tuple[str, list[Any], Any]:
-    """For an attribute given as variables: the slot that takes them, them, and a placeholder."""
-    listed = not isinstance(value, Operand)
-    slots = [s for s, slot in kind.inputs.items() if slot.attribute == key and slot.many == listed]
-    if not slots:
+def _slot_for(kind: type[Op], key: str, value: Any) -> str | None:
+    """The slot that takes an attribute as a variable, or as a list of them."""
+    wanted = key, not isinstance(value, Operand)
+    return next(
+        (s for s, each in kind.inputs.items() if (each.attribute, each.many) == wanted), None
+    )
+
+
+def _numbers(kind: type[Op], key: str, value: Any) -> Any:
+    """An attribute that no slot takes. Only imperative variables have numbers to read."""
+    if isinstance(value, list | tuple):
+        return [_numbers(kind, key, each) for each in value]
+    if isinstance(value, Operand) and not hasattr(value, "__array__"):
         raise DtypeError(f"{kind.type}: {key} must be given as plain numbers, not as Variables")
-    if not listed:
+    return np.asarray(value)
+
+
+def _deferred_attribute(kind: type[Op], key: str, value: Any) -> tuple[list[Any], Any]:
+    """For an attribute given as variables: those for its slot, and a placeholder."""
+    if isinstance(value, Operand):
         is_list = isinstance(getattr(kind, key, None), list)
         count = max(getattr(value, "shape", None) or [0])
-        return slots[0], [value], [-1] * count if is_list else None
+        return [value], [-1] * count if is_list else None
     elements = [
         each
         if isinstance(each, Operand)
         else apply("fill_constant", shape=[1], dtype="int32", value=each)
         for each in value
     ]
-    return slots[0], elements, [-1 if isinstance(each, Operand) else each for each in value]
+    return elements, [-1 if isinstance(each, Operand) else each for each in value]

@@ -10,7 +10,7 @@ ALSO_COVERS = """
     join_rows join_steps lod_rank_table lod_tensor_to_array loop max_sequence_len only_entry
     or_zeros pad_rows read_from_array reorder_lod_tensor_by_rank select_input shrink_rnn_memory
     split_steps step_numbers tensor_array_to_tensor with_entries without_entry write_to_array
-    gru_weight_gradient shape_only
+    gru_weight_gradient select_output shape_only
 """.split()  # noqa: SIM905
 
 

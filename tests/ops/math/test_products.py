@@ -34,6 +34,7 @@ CASES = [
         expect=lambda x, y: x.mT @ y.T / 2,
     ),
     Case("matmul", X=randn(2, 1, 2, 3), Y=randn(4, 3, 2), expect=np.matmul),
+    Case("matmul", X=randn(2, 2, 3), Y=randn(1, 2, 3, 2), expect=np.matmul),
     Case("matmul", X=ragged([2, 1]), Y=randn(3, 2), lod=[[2, 1]]),
     Case("matmul", X=randn(0, 2, 3), Y=randn(3, 2), expect=np.matmul),
     Case("matmul", X=randn(2, 3), Y=randn(4, 2), raises="3 columns but Y has 4 rows"),
@@ -71,7 +72,28 @@ CASES = [
 test_op = table_test(CASES)
 
 
-def test_split_heads_are_refused_by_name():
-    x = fluid.data("x", [4, 4])
-    with pytest.raises(NotImplementedError, match="head_number"):
-        apply("matmul", X=x, Y=x, head_number=2)
+@pytest.mark.parametrize("y_shape, axis", [((2, 4, 3), 1), ((2, 2, 6), 2)])
+def test_each_head_multiplies_its_own_share(y_shape, axis):
+    x, y = randn(2, 5, 4), randn(*y_shape)
+    heads = [a @ b for a, b in zip(np.split(x, 2, 2), np.split(y, 2, axis))]
+    with fluid.dygraph.guard():
+        x, y = map(fluid.dygraph.to_variable, (x, y))
+        x.stop_gradient = False
+        out = apply("matmul", X=x, Y=y, head_number=2)
+        np.testing.assert_allclose(out.numpy(), np.concatenate(heads, 2))
+        with pytest.raises(fluid.core.EnforceNotMet, match="only for inference"):
+            out.backward()
+        with pytest.raises(fluid.core.EnforceNotMet, match="among 3 heads"):
+            apply("matmul", X=x, Y=y, head_number=3)
+
+
+@pytest.mark.parametrize("x_batch, y_batch", [((2, 1), (2,)), ((4,), (2, 2))])
+def test_batches_of_unlike_ranks_and_equal_sizes_are_paired_in_order(x_batch, y_batch):
+    x, y = randn(*x_batch, 2, 3), randn(*y_batch, 3, 1)
+    with fluid.dygraph.guard():
+        right = fluid.dygraph.to_variable(y)
+        right.stop_gradient = False
+        out = apply("matmul", X=fluid.dygraph.to_variable(x), Y=right)
+        np.testing.assert_allclose(out.numpy(), x @ y.reshape(*x_batch, 3, 1), strict=True)
+        out.backward()
+        np.testing.assert_allclose(right.gradient(), x.sum(-2).reshape(y.shape))

@@ -102,7 +102,7 @@ CASES = [
         data_layout="NHWC",
         expect=standard(X.reshape(3, 8, 2, 2), (1, 3)).reshape(X.shape),
     ),
-    Case("group_norm", X=X, groups=each(3, 0), raises="do not divide"),
+    Case("group_norm", X=X, groups=each(99, 0), raises="do not divide"),
     Case("instance_norm", X=X, **AFFINE, expect=by_channel(standard(X, (2, 3)))),
     Case("set_mean", X=ROWS, norm="layer_norm", expect=ROWS @ np.full((4, 4), 0.25)),
     Case("channel_sum", X=X, norm="batch_norm", expect=X.sum((0, 2, 3))),

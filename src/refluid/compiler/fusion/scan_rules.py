@@ -151,6 +151,7 @@ def _slice_backward(self: Any, input: SymbolicTensor, d_out: SymbolicTensor) -> 
 
 def _times_weight(op: Any, x: Any, y: SymbolicTensor, transposed: bool) -> SymbolicTensor:
     require(y.ndim == 2 and x.ndim > 1 and not op.transpose_X, "it is a batch of products")
+    require(op.head_number == 1, "it has several heads")
     out = as_matrix(x, x.ndim - 1).dot(y.T if transposed else y)
     return (out if op.alpha == 1 else out * op.alpha).reshape(*x.shape[:-1], out.shape[1])
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.ir import need
 from refluid.onnx.graph import Term, ox
 from refluid.onnx.table import EXPORTERS, export_each, exports
 from refluid.values import Spec
@@ -192,6 +193,9 @@ def _matrices(x: Term, transposed: bool, new_axis: int) -> Term:
 
 @exports("matmul", "bmm")
 def _matmul(op: Any, x: Term, y: Term, out_spec: Spec) -> Term:
+    need(op.head_number == 1, "ONNX has no product by heads")
+    if op.pairs_up(x.shape, y.shape):
+        y = y.reshape(*map(x.size, range(x.ndim - 2)), y.sizes(y.ndim - 2))
     product = _matrices(x, op.transpose_X, 0) @ _matrices(y, op.transpose_Y, 1)
     sides = (-2, x, op.transpose_X), (-1, y, op.transpose_Y)
     added = [a for a, of, flipped in sides if of.shape == (1,) or (of.ndim == 1 and not flipped)]

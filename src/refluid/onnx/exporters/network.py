@@ -65,6 +65,8 @@ def _instance_norm(op: Any, x: Term, scale: Term | None, bias: Term | None) -> T
 @exports("group_norm")
 def _group_norm(op: Any, x: Term, scale: Term | None, bias: Term | None) -> Term:
     images = channels_first(x, op.data_layout)
+    channels = x.shape[-1 if op.data_layout == "NHWC" else 1]
+    need(channels < 0 or channels % op.groups == 0, "ONNX needs groups of equal size")
     groups = images.reshape(x.size(0), op.groups, images.size(1) / op.groups, images.sizes(2))
     standard = _standardized(groups, range(2, x.ndim + 1), op.epsilon).reshape(images.sizes())
     return in_layout(_rescaled(standard, x.ndim, 1, scale, bias), x.ndim, op.data_layout)

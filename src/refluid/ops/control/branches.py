@@ -62,6 +62,27 @@ class select_input(Op):
         return [apply("or_zeros", X=part, Like=like) for part, like in zip(parts, x_spec)]
 
 
+class select_output(Op):
+    """X in the output that Mask counts to. The others get no value."""
+
+    inputs, outputs = {"X": anything, "Mask": ints}, {"Out": many(anything)}
+    views = True
+    count: int = 0  # of the outputs
+
+    def output_count(self, slot: str, inputs: object) -> int:
+        return self.count
+
+    def infer(self, x: Spec) -> list[Spec]:
+        return [x] * self.count
+
+    def run(self, x_tensor: Tensor, mask: Array) -> list[Tensor | None]:
+        need(mask.size == 1 and 0 <= mask.item() < self.count, "Mask must count to an output")
+        return [x_tensor if index == mask.item() else None for index in range(self.count)]
+
+    def grad(self, mask: Value, d_out: list[Value]) -> Value:
+        return apply("select_input", X=d_out, Mask=mask)
+
+
 class if_selected(Op):
     """X if Mask is `index`; else an absent gradient."""
 

@@ -88,12 +88,15 @@ class cross_entropy2(cross_entropy):
 
     def infer(self, x: Spec, label: Spec) -> tuple[Spec, ...]:
         y = super().infer(x, label)
-        return y, x.replace([*x.shape, 0]), y
+        return y, x.replace([*x.shape, 0]), y.replace([*x.shape[:-1], 1])
 
     def run(self, x: Array, label: Array, y_spec: Spec) -> tuple[Array | None, ...]:
         y = super().run(x, label, y_spec)
         empty = np.empty_like(x, shape=(*x.shape, 0))
-        return y, empty, np.exp(-y) if "match_x" in self.wanted else None
+        if "match_x" not in self.wanted:
+            return y, empty
+        matches = np.exp(-y).reshape(*x.shape[:-1], 1)
+        return y, empty, matches * (label.reshape(matches.shape) != self.ignore_index)
 
 
 class softmax_with_cross_entropy(Op):
@@ -183,7 +186,9 @@ class nll_loss(Op):
         picks = Picks(x.shape, label, 1, self.ignore_index)
         factors, total = self.factors(picks, weight, x.dtype)
         losses = picks.take(x) * factors
-        return (losses if self.reduction == "none" else losses.sum()).reshape(out_spec.shape), total
+        if self.reduction == "none":
+            return losses.reshape(out_spec.shape), np.zeros_like(total)
+        return losses.sum().reshape(out_spec.shape), total
 
     def backward(self, x_spec: Spec, label: Array, weight: Array | None, d_out: Array) -> Array:
         picks = Picks(x_spec.shape, label, 1, self.ignore_index)

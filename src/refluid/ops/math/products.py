@@ -29,7 +29,8 @@ class ShapeError(EnforceNotMet, AssertionError, ValueError):
 class matmul(Op):
     """`alpha X Y` over the last two axes; the others broadcast.
 
-    A vector X is a row and a vector Y is a column, before they are transposed.
+    A vector X is a row and a vector Y is a column, before they are transposed. With several heads,
+    each multiplies its share of X's columns by its share of Y, and the results lie side by side.
     """
 
     inputs = {"X": floats, "Y": floats}
@@ -39,13 +40,29 @@ class matmul(Op):
     alpha: float = 1.0
     head_number: int = 1
     multiply: Any = np.matmul  # the tuned kernel puts its own here
+    always_broadcasts = False
+
+    def pairs_up(self, x: Shape, y: Shape) -> bool:
+        """Batches of unlike ranks but of as many matrices are matched in order, as in Fluid."""
+        short, long = sorted((x[:-2], y[:-2]), key=len)
+        if self.always_broadcasts or len(short) in (0, len(long)) or long[-len(short) :] == short:
+            return False
+        return size(short) == size(long)
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         same_dtype(x, y)
-        if self.head_number != 1:
-            raise NotImplementedError("matmul: head_number must be 1; put the heads in the batch")
         *x_batch, rows, inner = _flipped((1,) * (2 - x.ndim) + x.shape, self.transpose_X)
         *y_batch, y_inner, columns = _flipped(y.shape + (1,) * (2 - y.ndim), self.transpose_Y)
+        if (heads := self.head_number) != 1:
+            shares = [inner] if fits(inner, y_inner) else [inner, columns]
+            is_even = heads > 0 and all(n > 0 and n % heads == 0 for n in shares)
+            need(is_even, f"{shares} columns do not divide among {heads} heads")
+            if fits(inner, y_inner):
+                columns *= heads
+            else:
+                inner //= heads
+        if x_batch and y_batch and self.pairs_up(x.shape, y.shape):
+            y_batch = x_batch
         if not fits(inner, y_inner):
             raise ShapeError(f"X has {inner} columns but Y has {y_inner} rows, as transposed")
         if not all(fits(a, b) or 1 in (a, b) for a, b in zip(x_batch[::-1], y_batch[::-1])):
@@ -58,7 +75,15 @@ class matmul(Op):
 
     def matrices(self, x: Array, y: Array) -> tuple[Array, Array]:
         x, y = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
+        if x.ndim != y.ndim > 2 and self.pairs_up(x.shape, y.shape):
+            y = y.reshape(*x.shape[:-2], *y.shape[-2:])
         return x.mT if self.transpose_X else x, y.mT if self.transpose_Y else y
+
+    def by_heads(self, a: Array, b: Array) -> Array:
+        """Y is shared out by rows if it has as many as X has columns, and else by columns."""
+        shares = np.split(b, self.head_number, -2 if a.shape[-1] == b.shape[-2] else -1)
+        products = map(self.product, np.split(a, self.head_number, -1), shares)
+        return np.concatenate(list(products), -1)
 
     def product(self, a: Array, b: Array) -> Array:
         """`alpha a b`. A batch times one matrix is a single product."""
@@ -68,9 +93,11 @@ class matmul(Op):
         return out.reshape(*a.shape[:-1], b.shape[1]) if b.ndim == 2 else out
 
     def run(self, x: Array, y: Array, out_spec: Spec) -> Array:
-        return self.product(*self.matrices(x, y)).reshape(out_spec.shape)
+        product = self.product if self.head_number == 1 else self.by_heads
+        return product(*self.matrices(x, y)).reshape(out_spec.shape)
 
     def backward(self, x: Array, y: Array, d_out: Array) -> tuple[Array | None, Array | None]:
+        need(self.head_number == 1, "head_number is only for inference; put the heads in the batch")
         a, b = self.matrices(x, y)
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         d_out = d_out.reshape(*batch, a.shape[-2], b.shape[-1])

@@ -183,7 +183,7 @@ class conv2d_transpose(conv2d):
         )
         sizes = [axis.size for axis in self.geometry(input.shape, filter.shape)]
         return input.replace(
-            join_shape(batch, filter.shape[1] * self.groups, sizes, self.data_format)
+            join_shape(batch, filter.shape[1] * self.groups, sizes, self.data_format), lod=()
         )
 
     def run(self, input: Array, filter: Array) -> Array:

@@ -92,6 +92,31 @@ class NormGroups(NamedTuple):
         )
 
 
+class UnevenGroups(NormGroups):
+    """`groups` runs of channels, of which the last are shorter. `axes` span only one channel."""
+
+    groups: int
+
+    @property
+    def run_length(self) -> int:
+        return -(-self.width // self.groups)
+
+    def mean(self, x: Array) -> Array:
+        means = super().mean(x).reshape(len(x), self.width)
+        for start in range(0, self.width, self.run_length):
+            run = means[:, start : start + self.run_length]
+            run[...] = run.mean(1, keepdims=True)
+        return super().by_set(means)
+
+    def by_set(self, values: Array) -> Array:
+        return super().by_set(values.repeat(self.run_length, 1)[:, : self.width])
+
+    def normalize(self, x: Array, *parameters: Any) -> Any:  # type: ignore[override]
+        *statistics, y = super().normalize(x, *parameters)
+        firsts = np.minimum(np.arange(self.groups) * self.run_length, self.width - 1)
+        return *(each.reshape(len(x), self.width)[:, firsts] for each in statistics), y
+
+
 class Normalization(Op):
     """Y = (X - mean) / sqrt(variance + epsilon) * Scale + Bias, with the statistics of each set."""
 
@@ -190,12 +215,24 @@ class group_norm(Normalization):
         need(len(shape) > 1, "X must have a rank of at least 2")
         batch, channels, sizes = split_shape(shape, self.data_layout)
         need(
-            self.groups > 0 and (channels < 0 or channels % self.groups == 0),
+            self.groups > 0 and not 0 < channels < self.groups,
             f"{channels} channels do not divide into {self.groups} groups",
         )
+        if channels > 0 and channels % self.groups:
+            if is_channels_last(self.data_layout):
+                return (batch, size(sizes), channels), (1,), (2,)
+            return (batch, channels, size(sizes)), (2,), (1,)
         if is_channels_last(self.data_layout):
             return (batch, size(sizes), self.groups, channels // self.groups), (1, 3), (2, 3)
         return (batch, self.groups, channels // self.groups, size(sizes)), (2, 3), (1, 2)
+
+    def norm_groups(self, shape: Shape) -> NormGroups:
+        even = super().norm_groups(shape)
+        if len(even.channels) == 2:
+            return even
+        uneven = UnevenGroups(*even)
+        uneven.groups = self.groups
+        return uneven
 
     def statistics_shape(self, norm_groups: NormGroups) -> Shape:
         return norm_groups.shape[0], self.groups

@@ -64,7 +64,7 @@ class bilinear_interp(Op):
             len(sizes) == rank and (unsettled or min(sizes) > 0),
             f"the size of the result is {sizes}, but must be {rank} positive numbers",
         )
-        return x.replace(join_shape(batch, channels, sizes, self.data_layout))
+        return x.replace(join_shape(batch, channels, sizes, self.data_layout), lod=())
 
     def ratio(self, axis: int, old: int, new: int) -> float:
         """How many old pixels lie between two new ones."""

@@ -151,5 +151,5 @@ class adamax(Update):
     ) -> Any:
         blend(moment, self.beta1, grad)
         np.maximum(np.abs(grad), self.beta2 * inf_norm + self.epsilon, out=inf_norm)
-        param -= learning_rate.item() / (1 - beta1_pow.item()) * (moment / inf_norm)
+        param -= (learning_rate / (1 - beta1_pow)).item() * (moment / inf_norm)
         return param, moment, inf_norm

@@ -25,7 +25,8 @@ class matmul_v2(matmul):
     def for_ranks(self, x: Any, y: Any) -> matmul:
         flips = {"transpose_X": self.trans_x and x.ndim > 1}
         flips["transpose_Y"] = self.trans_y and y.ndim > 1
-        return matmul(flips).replace(multiply=self.multiply, wanted=self.wanted)
+        members = {"multiply": self.multiply, "wanted": self.wanted, "always_broadcasts": True}
+        return matmul(flips).replace(**members)
 
     def infer(self, x: Spec, y: Spec) -> Spec:
         return self.for_ranks(x, y).infer(x, y)

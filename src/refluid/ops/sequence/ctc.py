@@ -159,7 +159,7 @@ class ctc_align(Op):
     """
 
     inputs = {"Input": ints, "InputLength": optional(ints)}
-    outputs = {"Output": tensors, "OutputLength": tensors}
+    outputs = {"Output": tensors, "OutputLength": optional(tensors)}
     blank: int = 0
     merge_repeated: bool = True
     padding_value: int = 0

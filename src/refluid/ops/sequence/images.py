@@ -178,7 +178,10 @@ class match_matrix_tensor(Op):
 
 
 class var_conv_2d(Op):
-    """Convolve each image with W, centred, so that only the stride changes its size."""
+    """Convolve each image with W, centred, so that only the stride changes its size.
+
+    Col is what the windows see.
+    """
 
     inputs = {"X": floats, "ROW": constant(tensors), "COLUMN": constant(tensors), "W": floats}
     outputs = {"Out": tensors, "Col": scratch}
@@ -190,12 +193,13 @@ class var_conv_2d(Op):
     KernelH: int = 1
     KernelW: int = 1
 
-    def infer(self, x: Spec, w: Spec) -> Spec:
+    def infer(self, x: Spec, w: Spec) -> tuple[Spec, Spec]:
         same_dtype(x, w)
         need(min(self.attrs.values()) > 0, "the channels, filter size and stride must be positive")
         shape = [self.OutputChannel, self.InputChannel * self.KernelH * self.KernelW]
         need(shapes_fit(w.shape, shape), f"W must have the shape {shape}")
-        return x.replace([-1, 1], lod=(UNKNOWN,))
+        out = x.replace([-1, 1], lod=(UNKNOWN,))
+        return out, out
 
     def layout(self, row: Spec, column: Spec) -> tuple[Array, Patches, Array]:
         """X's cells among padded images, the windows on those, and Out's cells."""
@@ -206,12 +210,18 @@ class var_conv_2d(Op):
         cells = _cells(self.InputChannel, heights, widths)
         return cells, patches, _cells(self.OutputChannel, *shrunk)
 
-    def run(self, x: Array, x_spec: Spec, row_spec: Spec, column_spec: Spec, w: Array) -> Tensor:
+    def run(self, x: Array, x_spec: Spec, row_spec: Spec, column_spec: Spec, w: Array) -> Any:
         _need_images(x_spec, _image_level(self.InputChannel, *_sizes(row_spec, column_spec)))
-        cells, patches, out_cells = self.layout(row_spec, column_spec)
-        images = _placed(patches.cut(_placed(x.ravel(), cells)) @ w.T, patches.places)
-        out = images.transpose(0, 3, 1, 2)[out_cells]
-        return dense(out[:, None], (Level.from_lengths(out_cells.sum((1, 2, 3))),))
+        cells, patches, _ = self.layout(row_spec, column_spec)
+
+        def by_channel(rows: Array) -> Tensor:
+            """A row for each window, as images that have a channel for each column."""
+            images = _placed(rows, patches.places).transpose(0, 3, 1, 2)
+            inside = patches.places[:, None].repeat(rows.shape[1], 1)
+            return dense(images[inside][:, None], (Level.from_lengths(inside.sum((1, 2, 3))),))
+
+        windows = patches.cut(_placed(x.ravel(), cells))
+        return by_channel(windows @ w.T), by_channel(windows) if "col" in self.wanted else None
 
     def backward(
         self, x: Array, row_spec: Spec, column_spec: Spec, w: Array, d_out: Array

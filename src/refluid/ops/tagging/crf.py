@@ -15,6 +15,7 @@ from refluid.ops.tagging.tokens import Tokens, need_tags
 from refluid.values import Array, Level, Spec, Tensor
 
 START, END = 0, 1
+_SAFE_SCORE = 4  # up to this, TransitionExps is what its name says
 
 
 def _check(emission: Spec, transition: Spec, label: Spec | None, length: Spec | None) -> None:
@@ -80,7 +81,8 @@ class linear_chain_crf(Op):
         )
         level, path = tokens.level, tokens.tags(label_tensor.data, tags - 1)
         # Every path takes one emission a token and as many moves as another, so shifts cancel.
-        scores, transition = tokens.rows(emission_tensor.data), transition - transition.max()
+        scores, top = tokens.rows(emission_tensor.data), transition.max()
+        transition = transition - top if abs(top) > _SAFE_SCORE else transition
         scores = scores - scores.max(1, keepdims=True)
         evidence, odds = np.exp(scores), np.exp(transition)
         priors, alpha = self.propagate(evidence, odds[START], odds[2:], level, False)
@@ -90,7 +92,7 @@ class linear_chain_crf(Op):
         entries, owners = _moves(level, path, tags)
         terms = np.concatenate([cost, closing]) - transition.ravel()[entries]
         costs = np.bincount(owners, terms, level.count).astype(scores.dtype)
-        return tokens.batch(alpha), tokens.batch(evidence), odds, costs[:, None]
+        return tokens.batch(alpha), tokens.batch(evidence, 1), odds, costs[:, None]
 
     def backward(
         self,

@@ -36,11 +36,11 @@ class Tokens(NamedTuple):
         need_within("a tag", tags, highest)
         return tags
 
-    def batch(self, rows: Array) -> Array:
-        """The inverse of `rows`, with zeros as padding."""
+    def batch(self, rows: Array, padding: float = 0) -> Array:
+        """The inverse of `rows`."""
         if self.mask is None:
             return rows
-        padded = np.zeros(self.mask.shape + rows.shape[1:], rows.dtype, like=rows)
+        padded = np.full_like(rows, padding, shape=self.mask.shape + rows.shape[1:], order="C")
         padded[self.mask] = rows
         return padded
 

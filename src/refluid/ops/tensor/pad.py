@@ -62,7 +62,7 @@ class pad_constant_like(Op):
 
 
 class ImageBorder(Op):
-    """`paddings` is [top, bottom, left, right]."""
+    """`paddings` is [top, bottom, left, right]. A negative one cuts that much off."""
 
     inputs = {"X": tensors, "Paddings": stands_for("paddings")}
     paddings: list[int] = []
@@ -75,6 +75,16 @@ class ImageBorder(Op):
         if self.data_format == "NHWC":
             return [0, 0, *self.paddings, 0, 0]
         return [0, 0, 0, 0, *self.paddings]
+
+    @property
+    def added_and_cut(self) -> tuple[Array, Array]:
+        """For each axis, how much is added before and after it, and how much is then cut off."""
+        pairs = np.reshape(self.every_axis, (4, 2))
+        return np.maximum(pairs, 0), np.maximum(-pairs, 0)
+
+    @property
+    def growth(self) -> list[int]:
+        return list(map(sum, zip(self.every_axis[::2], self.every_axis[1::2])))
 
     def passed_to(self, op_type: str, x: Value) -> Value:
         options = {"mode": self.mode, "data_format": self.data_format}
@@ -91,15 +101,25 @@ class pad2d(ImageBorder):
         need(self.mode in MODES, f"mode is {self.mode!r}, not one of {MODES}")
         need(self.data_format in ("NCHW", "NHWC"), f"{self.data_format!r} is not NCHW or NHWC")
         need(
-            len(self.paddings) == 4 and (self.deferred or min(self.paddings) >= 0),
+            len(self.paddings) == 4,
             f"paddings {self.paddings} must be four sizes: top, bottom, left and right",
         )
-        return x.replace(_padded_shape(x.shape, self.every_axis))
+        if self.deferred:
+            return x.replace(_padded_shape(x.shape, self.every_axis))
+        shape = [-1 if n < 0 else max(n + more, 0) for n, more in zip(x.shape, self.growth)]
+        need(0 not in shape or 0 in x.shape, f"paddings {self.paddings} leave nothing of X")
+        return x.replace(shape)
 
-    def run(self, x: Array, out_spec: Spec) -> Array:
+    def run(self, x: Array) -> Array:
+        added, cut = self.added_and_cut
         if self.mode == "constant":
-            return bordered(x, self.every_axis[::2], out_spec.shape, self.pad_value)
-        return np.pad(x, np.reshape(self.every_axis, (4, 2)), self.mode)  # type: ignore[call-overload]
+            out = bordered(
+                x, added[:, 0].tolist(), (x.shape + added.sum(1)).tolist(), self.pad_value
+            )
+        else:
+            out = np.pad(x, added, self.mode)  # type: ignore[call-overload]
+        box = tuple(slice(first, n - last) for n, (first, last) in zip(out.shape, cut.tolist()))
+        return np.ascontiguousarray(out[box], like=x)
 
     def grad(self, d_out: Value) -> Value:
         return self.passed_to("unpad2d", d_out)
@@ -111,11 +131,14 @@ class unpad2d(ImageBorder):
     views = True
 
     def infer(self, x: Spec) -> Spec:
-        borders = _padded_shape([0] * 4, self.every_axis)
-        return x.replace([-1 if min(n, cut) < 0 else n - cut for n, cut in zip(x.shape, borders)])
+        sizes = zip(x.shape, self.growth)
+        return x.replace([-1 if n < 0 or self.deferred else n - more for n, more in sizes])
 
     def run(self, x: Array) -> Array:
-        for axis, (before, after) in enumerate(np.reshape(self.every_axis, (4, 2))):
+        added, cut = self.added_and_cut
+        if cut.any():
+            x = bordered(x, cut[:, 0].tolist(), (x.shape + cut.sum(1)).tolist(), 0)
+        for axis, (before, after) in enumerate(added):
             lines = x.swapaxes(0, axis)
             inner = lines[before : len(lines) - after]
             if self.mode != "constant" and before + after:

@@ -74,6 +74,10 @@ class slice_(Op):
         for i, axis in enumerate(axes):
             is_open = i >= len(spans) or flags[i : i + 1] == [-1] or shape[axis] < 0
             shape[axis] = -1 if is_open else len(range(shape[axis])[spans[i]])
+            if axis in axes[:i] and not is_open:
+                # Fluid takes the last span, cut to the length of the one before.
+                is_uncut = shape[axis] == len(range(input.shape[axis])[spans[i]])
+                need(is_uncut, f"axes {self.axes} has an axis twice; slice it in two calls")
         dropped = [axis_of(axis, input.ndim) for axis in self.decrease_axis]
         for axis in dropped:
             need(

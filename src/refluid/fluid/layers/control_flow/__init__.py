@@ -26,6 +26,7 @@ from refluid.fluid.layers.control_flow.functional import (
     case,
     cond,
     select_input,
+    select_output,
     switch_case,
     while_loop,
 )

@@ -32,7 +32,10 @@ def while_loop(
     def step(state: Sequence[Any]) -> Sequence[Any]:
         returned = body(*map_structure(lambda same: same, state))  # the body may edit containers
         returned = returned if isinstance(returned, list | tuple) else [returned]
-        _check_structures(returned, state, "the body's results and loop_vars")
+        if not in_dygraph_mode():  # where an array is a list, which may grow
+            _check_structures(returned, state, "the body's results and loop_vars")
+        elif len(returned) != len(state):
+            raise ValueError(f"the body gives {len(returned)} results for {len(state)} loop_vars")
         return returned
 
     going = cond(*loop_vars)
@@ -92,6 +95,13 @@ def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
     return apply(
         "select_input", X=inputs, Mask=mask, out=mask.block.program.current_block().create_var()
     )
+
+
+def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
+    """Write `input` to the output whose index `mask` holds."""
+    if not isinstance(outputs, list | tuple):
+        raise TypeError(f"select_output: outputs must be a list, not a {type(outputs).__name__}")
+    return apply("select_output", out=outputs, X=input, Mask=mask, count=len(outputs))
 
 
 def _branch(pred: Variable, function: Branch) -> Any:
