@@ -111,7 +111,7 @@ def calc_gradient(
     return found[0] if len(found) == 1 else found
 
 
-_append_grad_suffix_ = grad_var_name
+_append_grad_suffix_, _as_list = grad_var_name, as_list  # gradient checkers import these
 
 
 def _tape_gradients(

@@ -4,8 +4,15 @@ from types import SimpleNamespace
 
 from refluid.fluid import op_functions as ops
 from refluid.fluid.dygraph import Layer
+from refluid.fluid.dygraph.parallel import ParallelStrategy
+from refluid.fluid.dygraph.static_runner import LOADED
 from refluid.fluid.flags import AllFlags as globals
-from refluid.fluid.flags import set_num_threads
+from refluid.fluid.flags import (
+    _set_eager_deletion_mode,
+    _set_fuse_parameter_group_size,
+    _set_fuse_parameter_memory_size,
+    set_num_threads,
+)
 from refluid.fluid.framework.descs import AttrType
 from refluid.fluid.framework.descs import BlockDescView as BlockDesc
 from refluid.fluid.framework.descs import OpDescView as OpDesc
@@ -73,6 +80,11 @@ op_proto_and_checker_maker = SimpleNamespace(
 def grad_var_suffix() -> str:
     """What a gradient's name ends in."""
     return GRAD
+
+
+def loaded_var_suffix() -> str:
+    """What StaticModelRunner adds to the names of the parameters that it loads."""
+    return LOADED
 
 
 def save_op_compatible_info(program: ProgramDesc) -> None:

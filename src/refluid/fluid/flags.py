@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import UserDict
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +30,6 @@ _FLAGS: dict[str, Any] = {
     "FLAGS_print_sub_graph_dir": "",
     "FLAGS_reader_queue_speed_test_mode": False,
     "FLAGS_tracer_profile_fname": "xxgperf",
-    "FLAGS_use_mkldnn": False,
     "FLAGS_use_pinned_memory": True,
     "FLAGS_use_system_allocator": False,
     # Only Fluid's CUDA build has these.
@@ -49,6 +48,7 @@ _FLAGS: dict[str, Any] = {
     "FLAGS_selected_gpus": "",
     "FLAGS_sync_nccl_allreduce": True,
 }
+_PRIVATE_FLAGS: dict[str, Any] = {"FLAGS_use_mkldnn": False}  # which only `core.globals()` has
 
 
 def get_flags(flags: str | Sequence[str]) -> dict[str, Any]:
@@ -74,17 +74,33 @@ def set_flags(flags: Mapping[str, Any]) -> None:
         observers.append(refuse_non_finite)
 
 
-class AllFlags(UserDict[str, Any]):
+class AllFlags(ChainMap[str, Any]):
     """`core.globals()`: the flags as a mapping, through which they can also be set."""
 
     def __init__(self) -> None:
-        self.data = _FLAGS
+        super().__init__(_PRIVATE_FLAGS, _FLAGS)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        set_flags({name: value})
+        if name in _PRIVATE_FLAGS:
+            _PRIVATE_FLAGS[name] = value
+        else:
+            set_flags({name: value})
 
     def is_public(self, name: str) -> bool:
-        return name in self
+        return name in _FLAGS
+
+
+def _set_eager_deletion_mode(threshold: float, fraction: float, fast: bool) -> None:
+    _FLAGS["FLAGS_eager_delete_tensor_gb"] = threshold
+    _FLAGS["FLAGS_memory_fraction_of_eager_deletion"] = fraction
+
+
+def _set_fuse_parameter_group_size(count: int) -> None:
+    _FLAGS["FLAGS_fuse_parameter_groups_size"] = count
+
+
+def _set_fuse_parameter_memory_size(megabytes: float) -> None:
+    _FLAGS["FLAGS_fuse_parameter_memory_size"] = megabytes
 
 
 def _like(old: Any, value: Any) -> Any:

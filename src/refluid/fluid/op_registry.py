@@ -7,6 +7,7 @@ from refluid.autodiff.dataflow import EMPTY, gradient_type, primal_name
 from refluid.autodiff.rules import NoDerivative, need_derivative
 from refluid.backends import backend_for
 from refluid.fluid.framework.descs import OpDescView
+from refluid.fluid.places import is_compiled_with_cuda
 from refluid.ir import OpDesc, Role
 from refluid.ops import GRAD, REGISTRY, lookup
 from refluid.ops.attributes import stored_form
@@ -30,8 +31,8 @@ def has_infer_inplace(op_type: str) -> bool:
 
 
 def op_support_gpu(op_type: str) -> bool:
-    """True of every operator: one without a GPU kernel runs on the host in between."""
-    return op_type in REGISTRY
+    """With a GPU, true of every operator: one without a kernel there runs on the host."""
+    return op_type in REGISTRY and is_compiled_with_cuda()
 
 
 def get_op_attrs_default_value(op_type: str | bytes) -> dict[str, Any]:
@@ -52,13 +53,18 @@ def get_grad_op_desc(
         return [], {}
     op = lookup(forward.type)(forward.attrs)
     seeds = {s + GRAD: [n + GRAD for n in op_desc.output(s)] for s in op.results}
-    outputs = {
-        slot + GRAD: [EMPTY if n + GRAD in no_grad_set else n + GRAD for n in op_desc.input(slot)]
-        for slot in op.sources
-    }
+
+    def gradient(name: str) -> str:
+        var = op_desc.program.find_var(op_desc.block().ir, name)
+        is_float = var is None or var.dtype.kind == "f"
+        return name + GRAD if is_float and name + GRAD not in no_grad_set else EMPTY
+
+    outputs = {slot + GRAD: list(map(gradient, op_desc.input(slot))) for slot in op.sources}
     inputs = op_desc.outputs() | op_desc.inputs() | seeds
     attrs = forward.attrs | {"op_role": int(Role.Backward)}
     outputs = {slot: names for slot, names in outputs.items() if set(names) - {EMPTY}}
+    if not outputs:
+        return [], {}
     desc = OpDesc(gradient_type(forward.type), inputs, outputs, attrs)
     names = [name for given in (seeds | outputs).values() for name in given if name != EMPTY]
     return [OpDescView(ir=desc)], {name: primal_name(name) for name in names}

@@ -73,6 +73,7 @@ _NAMES = {
     },
     _NO_COMPRESSION: {"contrib": "Compressor"},
     _NO_OLD_DECODER: {"contrib": "BeamSearchDecoder InitState StateCell TrainingDecoder"},
+    _NO_INTERNALS: {"op": "CondOp DynamicRecurrentOp OpDescCreationMethod RecurrentOp"},
 }
 
 

@@ -21,6 +21,8 @@ from refluid.values.tensor_array import TensorArray
 class LoDTensor:
     """An array whose rows may be grouped into sequences."""
 
+    holds = np.ndarray
+
     def __init__(self, recursive_sequence_lengths: Iterable[Sequence[int]] = ()) -> None:
         self._array: Array | None = None
         self._lod: LoD = ()
@@ -175,6 +177,8 @@ class LoDTensor:
 class SelectedRows:
     """Some rows of a table, with their row numbers."""
 
+    holds = SparseRows
+
     def __init__(self, rows: Iterable[int] = (), height: int = 0) -> None:
         self._values = LoDTensor()
         self.set_rows(rows)
@@ -184,12 +188,17 @@ class SelectedRows:
         if (values := self._values.read()) is None:
             return None
         rows, count = self._rows, len(values.data)
+        height = self._height or int(rows.max(initial=-1)) + 1  # if none was set
         need(len(rows) == count, f"{len(rows)} row numbers are given for {count} rows of values")
         need(
-            ((rows >= 0) & (rows < self._height)).all(),
-            f"row numbers must lie in [0, {self._height}), the height of the SelectedRows",
+            ((rows >= 0) & (rows < height)).all(),
+            f"row numbers must lie in [0, {height}), the height of the SelectedRows",
         )
-        return SparseRows(rows, values.data, self._height).tensor()
+        return SparseRows(rows, values.data, height).tensor()
+
+    def write(self, tensor: Tensor) -> None:
+        self._rows, self._height = np.array(tensor.data.rows, np.int64), tensor.data.height
+        self._values.set(on_host(tensor.data.values))
 
     def get_tensor(self) -> LoDTensor:
         """The rows' values."""
@@ -221,8 +230,13 @@ class SelectedRows:
 class LoDTensorArray(list[LoDTensor]):
     """A list of LoDTensors."""
 
+    holds = TensorArray
+
     def read(self) -> Tensor:
         return TensorArray(tensor.read() for tensor in self).tensor()
+
+    def write(self, tensor: Tensor) -> None:
+        self[:] = map(hold, tensor.data.tolist())
 
 
 def hold(tensor: Tensor | None) -> Any:
@@ -233,8 +247,8 @@ def hold(tensor: Tensor | None) -> Any:
             holder.write(Tensor(on_host(tensor.data), tensor.spec))
         return holder
     if isinstance(tensor.data, SparseRows):
-        selected = SelectedRows(tensor.data.rows, tensor.data.height)
-        selected.get_tensor().set(on_host(tensor.data.values))
+        selected = SelectedRows()
+        selected.write(tensor)
         return selected
     if isinstance(tensor.data, TensorArray):
         return LoDTensorArray(map(hold, tensor.data.tolist()))

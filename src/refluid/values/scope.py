@@ -8,7 +8,6 @@ import numpy as np
 
 from refluid.ir import EnforceNotMet, VarType, need
 from refluid.values.holders import LoDTensor, LoDTensorArray, SelectedRows, hold
-from refluid.values.sparse_rows import SparseRows
 from refluid.values.tensor import Spec, Tensor
 
 Holder = TypeVar("Holder")
@@ -73,11 +72,9 @@ class ScopeVariable:
         return None if self.holder is None else Tensor(self.holder, _OPAQUE)
 
     def write(self, tensor: Tensor) -> None:
-        """Store a value. A LoDTensor or SelectedRows that the user got earlier sees it."""
-        if isinstance(self.holder, LoDTensor) and isinstance(tensor.data, np.ndarray):
+        """Store a value. A container of its kind that the user got earlier sees it."""
+        if isinstance(self.holder, _HOLDERS) and isinstance(tensor.data, self.holder.holds):
             self.holder.write(tensor)
-        elif isinstance(self.holder, SelectedRows) and isinstance(tensor.data, SparseRows):
-            vars(self.holder).update(vars(hold(tensor)))
         else:
             self.holder = hold(tensor)
 

@@ -7,9 +7,15 @@ from typing import Any
 from refluid.fluid.dygraph.base import with_signature_of
 from refluid.fluid.dygraph.dygraph_to_static import ProgramTranslator
 from refluid.fluid.dygraph.traced_layer import TracedLayer
-from refluid.fluid.framework import in_dygraph_mode
+from refluid.fluid.framework import Variable, in_dygraph_mode
+from refluid.fluid.layers.utils import flatten
 
 __all__ = ["TracedLayer", "declarative", "dygraph_to_static_func"]
+
+
+def extract_vars(inputs: Any) -> list[Variable]:
+    """The variables among some nested arguments."""
+    return [each for each in flatten(inputs) if isinstance(each, Variable)]
 
 
 def declarative(func: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from refluid.ops.tracing import current_tracer
 from refluid.runtime.model import SavedModel
 from refluid.values import TensorArray
 
-_SUFFIX = "@LOADED"
+LOADED = "@LOADED"
 
 
 class StaticModelRunner(Layer):
@@ -41,8 +41,8 @@ class StaticModelRunner(Layer):
             for name in op.inputs.get(slot, ())
         }
         for name, tensor in model.parameters.items():
-            unique_name.generator.parameter_names.discard(name + _SUFFIX)  # it may be loaded twice
-            parameter = ParamBase(tensor.spec.shape, tensor.spec.dtype, name=name + _SUFFIX)
+            unique_name.generator.parameter_names.discard(name + LOADED)  # it may be loaded twice
+            parameter = ParamBase(tensor.spec.shape, tensor.spec.dtype, name=name + LOADED)
             parameter.write(tensor)
             parameter.stop_gradient = name not in trained or tensor.spec.dtype.kind != "f"
             self.add_parameter(parameter.name, parameter)
@@ -60,7 +60,7 @@ class StaticModelRunner(Layer):
         feeds = self._model.feeds
         if len(args) != len(feeds):
             raise ValueError(f"the model takes {len(feeds)} inputs, {feeds}, not {len(args)}")
-        values = {name.removesuffix(_SUFFIX): value for name, value in self._parameters.items()}
+        values = {name.removesuffix(LOADED): value for name, value in self._parameters.items()}
         values.update(zip(feeds, map(to_variable, args)))
         self._run_block(0, values)
         outputs = [values[name] for name in self._model.fetches]
@@ -99,7 +99,7 @@ class StaticModelRunner(Layer):
         in_place = {
             slot: given(names)
             for slot, names in written.items()
-            if slot in op.extends.values() or names[0] + _SUFFIX in self._parameters
+            if slot in op.extends.values() or names[0] + LOADED in self._parameters
         }
         outputs = current_tracer().trace(op, inputs, in_place, None)
         for slot, names in written.items():

@@ -43,6 +43,9 @@ state.programs.update(main=Program(), startup=Program())
 set_process_tracer(BlockTracer())
 
 
+TEMP_VAR_NAME, ZERO_VAR_SUFFIX = "@TEMP@", "@ZERO"
+
+
 def grad_var_name(var_name: str) -> str:
     """The name of a variable's gradient."""
     return var_name + GRAD_VAR_SUFFIX

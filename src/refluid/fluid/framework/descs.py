@@ -57,6 +57,12 @@ class VarDescView:
         self.program = program or ProgramDesc()
         self.block = block or BlockDesc(vars={self.ir.name: self.ir})
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, VarDescView) and self.ir is other.ir
+
+    def __hash__(self) -> int:
+        return hash(self.ir)
+
     def _set(self, **fields: Any) -> None:
         vars(self.ir).update(fields)
         self.program.revision += 1

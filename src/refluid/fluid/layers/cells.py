@@ -165,8 +165,9 @@ def rnn(
     Past its `sequence_length`, a sequence keeps its states. `time_major` swaps the first two axes
     of the inputs and outputs. Further arguments go to the cell.
     """
-    if not all(isinstance(x, Variable) for x in flatten(inputs)):
-        raise TypeError("the inputs of rnn must be Variables")
+    given = inputs if initial_states is None else [inputs, initial_states]
+    if not all(isinstance(x, Variable) for x in flatten(given)):
+        raise TypeError("the inputs and the initial states of rnn must be Variables")
     if initial_states is None:
         initial_states = cell.get_initial_states(inputs, batch_dim_idx=int(time_major))
     for state in flatten(initial_states):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from refluid.fluid.data_feeder import check_variable_and_dtype
 from refluid.fluid.framework import Variable
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.ops import apply
@@ -142,4 +143,6 @@ def beam_search_decode(
 
 def gather_tree(ids: Variable, parents: Variable) -> Variable:
     """Whole sentences, `[steps, sources, beams]`, from each step's ids and parent beams."""
+    for name, given in ("ids", ids), ("parents", parents):
+        check_variable_and_dtype(given, name, ["int32", "int64"], "gather_tree")
     return apply("gather_tree", Ids=ids, Parents=parents)

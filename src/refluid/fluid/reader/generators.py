@@ -150,6 +150,8 @@ class GeneratorLoader(Loader):
             self._running.stop()
         self._running = None
 
+    _reset = _stop  # how scripts end a loop over an iterable loader early
+
 
 class PyReader(GeneratorLoader):
     """A GeneratorLoader under its earlier names."""

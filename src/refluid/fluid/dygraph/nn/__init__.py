@@ -25,6 +25,7 @@ from refluid.fluid.dygraph.nn.normalization import (
     LayerNorm,
     SpectralNorm,
 )
+from refluid.fluid.dygraph.nn.sequences import RowConv, SequenceConv
 
 __all__ = [
     "NCE",
