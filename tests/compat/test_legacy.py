@@ -30,6 +30,8 @@ OLD_RESULTS = {
     "np.array([[1], [2, 3]], 'int64')": "ValueError",
     "np.array([1, np.array([2.0])], dtype='float32')": "array([1., 2.], dtype=float32)",
     "np.array([np.zeros((2, 3)), np.zeros((2, 4))])": "ValueError",
+    "np.array([1, np.array([2])]).astype('int32')": "array([1, 2], dtype=int32)",
+    "np.reshape([1, 2], newshape=[2, 1]).shape": "(2, 1)",
     "np.array([1, 2], copy=False)": "array([1, 2])",
     "np.fromstring(b'\\1\\0\\0\\0', dtype='int32')": "array([1], dtype=int32)",
     "np.fromstring('1 2', sep=' ')": "array([1., 2.])",

@@ -80,7 +80,11 @@ def _adapt(np: Any) -> None:
         data = string.encode() if isinstance(string, str) else string
         return np.frombuffer(data, dtype, count).copy()
 
+    def reshape(original: Any, a: Any, *args: Any, newshape: Any = None, **kwargs: Any) -> Any:
+        return original(a, *args, **kwargs) if newshape is None else original(a, newshape, **kwargs)
+
     wrap(np, "fromstring", fromstring)
+    wrap(np, "reshape", reshape)
     for name in ("array", "asarray", "asanyarray"):
         setattr(np, name, _lenient(getattr(np, name)))
     # Programs write lists of scalars to files, and cannot read `np.float32(0.5)` back.
@@ -115,10 +119,10 @@ def _convert_as_before(
         if "inhomogeneous" not in str(error):
             raise
         ragged = convert(*data, dtype=object, **kwargs)
-        if dtype is None:
-            return ragged
         # Among numbers, an array of one element passed for a number.
         numbers = [x.item() if getattr(x, "size", 0) == 1 else x for x in ragged.flat]
-        if any(hasattr(number, "__len__") for number in numbers):
-            raise
-        return convert(numbers, dtype).reshape(ragged.shape)
+        if not any(hasattr(number, "__len__") for number in numbers):
+            return convert(numbers, object if dtype is None else dtype).reshape(ragged.shape)
+        if dtype is None:
+            return ragged
+        raise
