@@ -100,3 +100,10 @@ class Backend:
         """The function `specialized`, from the text of its straight line of kernel calls."""
         exec(_compiled(source, "<specialized>", "exec"), constants)
         return constants.pop("specialized")
+
+    def for_whole_runs(self, function: Callable[..., Any], stored_count: int) -> Callable[..., Any]:
+        """What runs for a specialised function that is a whole plan, and not a loop's body.
+
+        Its results are needed only until the same thread calls it again. It may have a `remark`.
+        """
+        return function

@@ -30,6 +30,8 @@ def explain_plan(explained: Plan) -> str:
         title += (
             f"\nNot fused, as their shapes are not those declared: {sorted(explained.reshaped)}"
         )
+    if how := explained.routines[-1].remark:
+        title += f"\n{how}"
     return f"{title}\n{format_graph(explained.graph, remark)}"
 
 

@@ -30,16 +30,21 @@ class Routine:
         parameters: Sequence[Symbol],
         backend: Backend,
         optimize: bool,
-        first_varying: int = 0,
+        stored_count: int | None = None,
     ) -> None:
-        """The parameters before `first_varying` seldom change their specs, so are not hashed."""
+        """A plan's own routine takes `stored_count` stored tensors first. They are not hashed."""
         slots = {symbol: slot for slot, symbol in enumerate(parameters)}
         self.instructions = assemble(graph.nodes, slots, backend, optimize)
         self._results = [slots[symbol] for symbol in graph.results]
         self._unwritten: Values = [None] * (len(slots) - len(parameters))
-        self._backend, self._optimize, self._first_varying = backend, optimize, first_varying
+        self._backend, self._optimize, self._stored_count = backend, optimize, stored_count
         self._cells = lru_cells(_LINES_KEPT // (len(self.instructions) + 32) + 1)
         self._is_read_only, self._latest = not graph.owned, _Seen(None)
+
+    @property
+    def remark(self) -> str:
+        """What the back end has to say of the latest specialised function."""
+        return getattr(self._latest.function, "remark", "")
 
     def __call__(self, parameters: Values, context: Context) -> Values:
         return (self.specialized_for(parameters) or self.interpret)(parameters, context)
@@ -64,12 +69,15 @@ class Routine:
         if cell.value and cell.value.guard == specs:
             specializer = Specializer(parameters, self._backend, self._is_read_only)
             specializer.run(self.instructions, values, context)
-            self._latest = cell.value = _Seen(specs, specializer.finish(self._results))
+            function = specializer.finish(self._results)
+            if self._stored_count is not None:
+                function = self._backend.for_whole_runs(function, self._stored_count)
+            self._latest = cell.value = _Seen(specs, function)
         else:
             cell.value = _Seen(specs)
             interpret(self.instructions, values, context)
         return [values[slot] for slot in self._results]
 
     def _cell(self, specs: list[Spec | None]) -> Cell:
-        varying = tuple(specs[self._first_varying :])
+        varying = tuple(specs[self._stored_count :])
         return self._cells(varying) if self._optimize and is_cacheable(varying) else Cell()
