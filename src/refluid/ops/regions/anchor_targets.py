@@ -32,7 +32,7 @@ class AnchorTargets(Op):
         need_rows(gt_boxes, "GtBoxes")
         need_rows(im_info, "ImInfo", 3)
         same_dtype(anchor, gt_boxes, im_info)
-        return _specs(anchor.dtype)[: len(self.outputs)]
+        return _specs(anchor)[: len(self.outputs)]
 
     def sampled(self, foreground: Array, background: Array) -> tuple[Array, Array]:
         return foreground, background
@@ -68,9 +68,10 @@ class AnchorTargets(Op):
         ]
 
 
-def _specs(dtype: np.dtype) -> tuple[Spec, ...]:
-    index, column, box = Spec((-1,), np.dtype("int32"), ()), (-1, 1), Spec((-1, 4), dtype, ())
-    return index, index, index.replace(column), box, box, index.replace(column)
+def _specs(like: Spec) -> tuple[Spec, ...]:
+    box = like.replace((-1, 4), lod=())
+    index, column = box.replace((-1,), "int32"), box.replace((-1, 1), "int32")
+    return index, index, column, box, box, column
 
 
 class rpn_target_assign(AnchorTargets):
@@ -105,7 +106,7 @@ class rpn_target_assign(AnchorTargets):
             truths = truths[is_crowd.ravel() == 0] * scale
             labels, indices = np.ones(len(truths), np.int32), inside + i * len(anchor)
             found.append(self.targets(anchor[inside], indices, truths, labels, bounds))
-        return joined(found, _specs(anchor.dtype)[:5])
+        return joined(found, _specs(gt_boxes_tensor.spec)[:5])
 
 
 class retinanet_target_assign(AnchorTargets):
@@ -135,4 +136,4 @@ class retinanet_target_assign(AnchorTargets):
             truths, labels = truths[single] * im_info[i, 2], labels.ravel()[single]
             rows = self.targets(anchor, indices, truths, labels, bounds)
             found.append([*rows, np.array([len(rows[0]) + 1])])
-        return joined(found, _specs(anchor.dtype))
+        return joined(found, _specs(gt_boxes_tensor.spec))

@@ -138,11 +138,16 @@ class generate_proposals(Proposing):
         return boxes.sides(rois).min(1) / image[2] + 1 >= max(self.min_size, 1)
 
     def run(
-        self, scores: Array, bbox_deltas: Array, im_info: Array, anchors: Array, variances: Array
+        self,
+        scores_tensor: Tensor,
+        bbox_deltas: Array,
+        im_info: Array,
+        anchors: Array,
+        variances: Array,
     ) -> tuple[Tensor | Array, ...]:
         need(im_info.shape[1:] == (3,), "ImInfo must have the shape [batch, 3]")
-        found = self.proposals(scores, bbox_deltas, im_info, anchors, variances)
-        rois, probs = joined(found, [Spec((-1, n), scores.dtype, ()) for n in (4, 1)])
+        found = self.proposals(scores_tensor.data, bbox_deltas, im_info, anchors, variances)
+        rois, probs = joined(found, [scores_tensor.spec.replace((-1, n)) for n in (4, 1)])
         (images,) = rois.spec.lod
         return rois, probs, images.ends.copy(), images.lengths.astype(np.int32)
 
@@ -160,13 +165,20 @@ class generate_proposals_v2(Proposing):
         return self.checked(scores, bbox_deltas, anchors, variances)
 
     def run(
-        self, scores: Array, bbox_deltas: Array, im_shape: Array, anchors: Array, variances: Array
+        self,
+        scores_tensor: Tensor,
+        bbox_deltas: Array,
+        im_shape: Array,
+        anchors: Array,
+        variances: Array,
     ) -> tuple[Tensor | Array, ...]:
         need(im_shape.ndim == 2 and im_shape.shape[1] >= 2, "ImShape must be [batch, 2]")
         normalized = not self.pixel_offset
-        found = self.proposals(scores, bbox_deltas, im_shape, anchors, variances, normalized)
+        found = self.proposals(
+            scores_tensor.data, bbox_deltas, im_shape, anchors, variances, normalized
+        )
         found = [each if len(each[0]) else (np.zeros(4), np.zeros(1)) for each in found]
-        rois, probs = joined(found, [Spec((-1, n), scores.dtype, ()) for n in (4, 1)])
+        rois, probs = joined(found, [scores_tensor.spec.replace((-1, n)) for n in (4, 1)])
         return rois, probs, rois.spec.lod[0].lengths.astype(np.int32)
 
 

@@ -62,17 +62,12 @@ class generate_proposal_labels(Op):
         same_dtype(rpn_rois, gt_boxes, im_info)
         need(len(self.bbox_reg_weights) == 4, "bbox_reg_weights must be four numbers")
         need(self.class_nums > 0, f"class_nums is {self.class_nums}, but must be positive")
-        return self.specs(rpn_rois.dtype)
+        return self.specs(rpn_rois)
 
-    def specs(self, dtype: np.dtype) -> tuple[Spec, ...]:
-        targets = Spec((-1, 4 * self.class_nums), dtype, ())
-        return (
-            Spec((-1, 4), dtype, ()),
-            Spec((-1, 1), np.dtype("int32"), ()),
-            targets,
-            targets,
-            targets,
-        )
+    def specs(self, like: Spec) -> tuple[Spec, ...]:
+        rois = like.replace((-1, 4), lod=())
+        targets = rois.replace((-1, 4 * self.class_nums))
+        return rois, rois.replace((-1, 1), "int32"), targets, targets, targets
 
     def sampled(self, rois: Array, most: Array, has_truths: bool) -> tuple[Array, Array]:
         """The foreground and the background, given each RoI's largest overlap."""
@@ -126,4 +121,4 @@ class generate_proposal_labels(Op):
         )
         images = zip(split(batch, RpnRois=rpn_rois_tensor), im_info[:, 2], truths)
         found = (self.targets(rois, scale, *truth) for (rois,), scale, truth in images)
-        return joined(found, self.specs(im_info.dtype))
+        return joined(found, self.specs(rpn_rois_tensor.spec))
