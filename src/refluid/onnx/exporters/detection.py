@@ -28,7 +28,7 @@ def _priors(op: Any, input: Term, image: Term, boxes: Spec) -> tuple[Term, Term]
     steps = extent.like(given) if all(given) else extent / input.sizes(2).take([1, 0])
     if op.type == "density_prior_box" and not all(given):  # its outlines depend on the step
         need(min(*input.shape[2:], *image.shape[2:]) > 0, "it needs steps, or a fixed image size")
-        given = np.divide(image.shape[2:], input.shape[2:], dtype=boxes.dtype)
+        given = list(np.divide(image.shape[2:], input.shape[2:], dtype=boxes.dtype))
     centers = ((_cells(input, boxes.dtype) + op.offset) * steps).unsqueeze(2)
     found = (concat([centers] * 2, 3) + op.outlines(np.array(given))) / concat([extent] * 2)
     least, most = op.limits()

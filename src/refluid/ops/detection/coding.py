@@ -47,7 +47,7 @@ class box_coder(Op):
 
     def run(self, prior_box: Array, prior_box_var: Array | None, target_box: Array) -> Array:
         # Programs declare the priors' shapes loosely, so those are checked only here.
-        need_boxes(PriorBox=Spec(prior_box.shape, prior_box.dtype))
+        need(prior_box.shape[1:] == (4,), "PriorBox must be [boxes, 4]")
         need(len(self.variance) in (0, 4), f"variance has {len(self.variance)} numbers, not 4")
         if prior_box_var is None:
             variance = np.asarray([self.variance or [1] * 4], prior_box.dtype, like=prior_box)

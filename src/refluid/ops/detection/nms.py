@@ -46,7 +46,7 @@ class Detector(Suppressing):
         same_dtype(scores, b_boxes)
         width = b_boxes.shape[2] + 2 if b_boxes.ndim == 3 and b_boxes.shape[2] > 0 else -1
         rows = scores.replace([-1, width], lod=(UNKNOWN,))
-        return rows, rows.replace([-1, 1], "int32"), Spec((-1,), np.dtype("int32"))
+        return rows, rows.replace([-1, 1], "int32"), rows.replace([-1], "int32", ())
 
     def detect(self, boxes: Array, scores: Array, lod: LoD = ()) -> Detections:
         ranks = " or ".join(map(str, self.score_ranks))

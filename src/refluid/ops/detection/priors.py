@@ -37,7 +37,7 @@ class Priors(Op):
         )
         need(min(self.step_w, self.step_h) >= 0, "a step cannot be negative")
         dtype = next(t for t in (input.dtype, image.dtype, np.dtype("f")) if t.kind == "f")
-        boxes = Spec((*input.shape[2:], len(self.outlines(np.ones(2))), 4), dtype)
+        boxes = input.replace([*input.shape[2:], len(self.outlines(np.ones(2))), 4], dtype, ())
         return boxes, boxes
 
     def run(self, input_spec: Spec, image_spec: Spec, boxes_spec: Spec) -> tuple[Array, Array]:

@@ -98,9 +98,12 @@ class yolo_box(Head):
         if self.clip_bbox:
             found[:, :2], found[:, 2:] = np.fmax(found[:, :2], 0), np.fmin(found[:, 2:], extent - 1)
 
+        classes = logistic(logits[:, 5:])
+        classes *= confidence[kept][:, None]
+
         boxes, scores = (np.zeros_like(x, shape=spec.shape) for spec in (boxes_spec, scores_spec))
         places = kept.reshape(boxes.shape[:2])
-        boxes[places], scores[places] = found, confidence[kept][:, None] * logistic(logits[:, 5:])
+        boxes[places], scores[places] = found, classes
         return boxes, scores
 
 
@@ -112,7 +115,7 @@ class yolo_box_v2(yolo_box):
 
 def near_any(boxes: Array, truths: Array, threshold: float) -> Array:
     """Which boxes overlap one of the true boxes by more than the threshold."""
-    return (pairwise_iou(boxes, truths) > threshold).any(1)
+    return np.count_nonzero(pairwise_iou(boxes, truths) > threshold, axis=1) > 0
 
 
 class Objects(NamedTuple):
@@ -163,7 +166,7 @@ class yolov3_loss(Head):
     def run(
         self, x: Array, gt_box: Array, gt_label: Array, gt_score: Array | None
     ) -> tuple[Array, Array, Array]:
-        head, real = self.by_anchor(x), ~(gt_box[..., 2:] < _LEAST_SIDE).any(-1)
+        head, real = self.by_anchor(x), gt_box[..., 2:].min(-1) >= _LEAST_SIDE
         matches = np.where(real, self._best_anchors(gt_box, x.shape[2]), -1)
         cells, targets, weights = self._objects(x, gt_box, gt_label, gt_score, matches)
         mask = self._ignored(head, gt_box, real)
@@ -202,7 +205,8 @@ class yolov3_loss(Head):
     def _best_anchors(self, gt_box: Array, grid: int) -> Array:
         """For each true box, its anchor's place in `anchor_mask`, or -1."""
         sides = gt_box[..., None, 2:], self.anchor_sides(gt_box) / (grid * self.downsample_ratio)
-        best = iou(*(corners(np.zeros_like(each), each) for each in sides)).argmax(-1)
+        truths, anchors = (corners(np.zeros_like(each), each) for each in sides)
+        best = iou(truths, anchors).argmax(-1)
         mask = self.anchor_mask
         places = [mask.index(i) if i in mask else -1 for i in range(len(self.anchors) // 2)]
         return np.asarray(places, np.int32, like=gt_box)[best]

@@ -1,11 +1,13 @@
 """How much boxes and polygons overlap. `extra` is 1 for boxes in pixels, and otherwise 0."""
 
+from typing import Any
+
 import numpy as np
 
 from refluid.backends.cpu.jit import Matrix, OutIndices, helper, inlined, kernel
 from refluid.values import Array
 
-_ZERO = np.float32(0)
+_ZERO: Any = np.float32(0)
 
 
 def near_any(boxes: Matrix, truths: Matrix, threshold: float) -> Array:
@@ -43,7 +45,7 @@ def overlap(
 
 
 @helper
-def _polygon_iou(polygons: Matrix, i: int, j: int) -> float:
+def _polygon_iou(polygons: Matrix, i: int, j: int) -> Any:
     """As in `ops.detection.polygons`, which explains it."""
     width, area_a, area_b, shared = polygons.shape[1], 0.0, 0.0, 0.0
     for p in range(0, width, 2):
