@@ -268,8 +268,8 @@ def kernels_match_reference(case, forcing=(True, False)):
         reference = run(fetches, optimize=False)
         for force in forcing:
             with mock.patch.object(unsupported, "force_kernels", force):
-                results = run(fetches)
-            for tuned, plain in zip(results, reference, strict=True):
+                results = run(fetches) + run(fetches[:1])  # alone, it has nothing to fuse with
+            for tuned, plain in zip(results, reference + reference[:1], strict=True):
                 assert _dense(tuned.data).dtype == _dense(plain.data).dtype == plain.spec.dtype
                 _close(tuned.data, plain.data, 1e-4)
 

@@ -99,7 +99,7 @@ class Op:
         """Attributes that the operator does not declare are ignored: files carry many."""
         attrs = self.respell(dict(attrs or {}))
         for name in self._untyped:
-            if name in attrs and not np.array_equal(attrs[name], getattr(self, name, None)):
+            if name in attrs and not np.array_equal(attrs[name], getattr(self, name, ())):
                 raise DtypeError(unknown_type(self.type, name))
         for name, convert in self.converters.items():
             if (value := attrs.get(name)) is not None:

@@ -29,7 +29,7 @@ def test_a_row_or_a_marked_test_reaches_every_kernel_of_every_operator(bindings,
     for case in every_case():
         if not case.raises and case.op in {t.removesuffix("_backward") for t, _ in missing}:
             with gradients_too(case) as (_, fetches, run):
-                run(fetches)
+                run(fetches), run(fetches[:1])
             for binding in filter(lambda binding: binding.kernel, bindings):
                 missing -= {(t, binding.kernel.name) for t in (binding.op.type, POINTWISE)}
             bindings.clear()
