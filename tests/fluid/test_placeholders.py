@@ -42,9 +42,9 @@ def test_a_name_that_fluid_lacks_too_does_not_import():
         importlib.import_module("refluid.fluid.contrib.slim.nothing")
 
 
-def test_a_script_can_still_ask_whether_a_layer_is_there():
-    imported("layers", "box_coder")
-    assert not hasattr(layers, "box_coder")
+def test_a_script_can_still_ask_whether_a_name_is_there():
+    imported("contrib", "Compressor")
+    assert not hasattr(fluid.contrib, "Compressor")
 
 
 def test_a_transpiler_s_settings_can_be_made_and_left_unused():

@@ -26,7 +26,7 @@ CASES = [
     ),
     Case(
         "group_norm",
-        X=randn(2, 2, 3, 5),
+        X=randn(2, 3, 2, 5),
         Scale=randn(5),
         groups=3,
         data_layout="NHWC",

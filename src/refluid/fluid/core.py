@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import numpy as np
+
 from refluid.fluid import op_functions as ops
 from refluid.fluid.dygraph import Layer
 from refluid.fluid.dygraph.parallel import ParallelStrategy
@@ -80,6 +82,13 @@ op_proto_and_checker_maker = SimpleNamespace(
 def grad_var_suffix() -> str:
     """What a gradient's name ends in."""
     return GRAD
+
+
+def from_dlpack(capsule: object) -> LoDTensor:
+    """A copy of what another library's `to_dlpack` gave, from the host's memory."""
+    tensor = LoDTensor()
+    tensor.set(np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule)))
+    return tensor
 
 
 def loaded_var_suffix() -> str:

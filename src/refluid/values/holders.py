@@ -164,6 +164,10 @@ class LoDTensor:
 
     _get_double_element, _set_double_element = _get_float_element, _set_float_element
 
+    def _to_dlpack(self) -> Any:
+        """A copy, as a capsule that other array libraries take."""
+        return np.array(self).__dlpack__()
+
     def _place(self) -> Place:
         return CPUPlace()
 

@@ -82,6 +82,15 @@ def test_what_cannot_be_meant_is_a_type_error():
         layers.gather_tree(ids, layers.data("parents", [2, 2]))
     with pytest.raises(TypeError, match="initial states"):
         layers.rnn(layers.GRUCell(2), layers.data("x", [2, 2]), X)
+    with pytest.raises(TypeError, match="dtype"):
+        layers.LSTMCell(2, dtype="int32")
+    with pytest.raises(TypeError, match="mask"):
+        select_input([ids], 0)
+
+
+def test_a_tensor_passes_through_dlpack():
+    capsule = fluid.create_lod_tensor(X, [[3]], CPU)._to_dlpack()
+    assert np.array(fluid.core.from_dlpack(capsule)).tolist() == X.tolist()
 
 
 def test_an_array_that_was_taken_from_the_scope_sees_later_writes():

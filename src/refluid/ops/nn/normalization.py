@@ -140,7 +140,7 @@ class Normalization(Op):
             need(
                 not parameter
                 or (parameter.ndim == 1 and fits(parameter.shape[0], norm_groups.width)),
-                f"{name} must have the shape [{norm_groups.width}], one number for each channel of X",
+                f"{name} must have the shape [{norm_groups.width}], a number for each channel",
             )
         return norm_groups
 
@@ -152,7 +152,7 @@ class Normalization(Op):
     def rule(
         self, x: Value, scale: Value | None, d_y: Value, fixed: tuple[Value, Value] | None = None
     ) -> tuple[Value, Value, Value]:
-        """`NormGroups.gradients` in operators, for higher derivatives. `fixed` is (mean, inverse)."""
+        """`NormGroups.gradients` in operators, for any order. `fixed` is (mean, inverse)."""
 
         def mean(value: Value) -> Value:
             return self.helper("set_mean", X=value)

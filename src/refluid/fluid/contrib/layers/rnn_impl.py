@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from refluid.fluid import layers, unique_name
+from refluid.fluid.data_feeder import check_dtype
 from refluid.fluid.dygraph.layer_object_helper import LayerObjectHelper
 from refluid.fluid.dygraph.layers import Layer
 from refluid.fluid.framework import Variable
@@ -32,6 +33,7 @@ class _Unit(Layer):
     def __init__(
         self, name_scope: str, hidden_size: int, param_attr: Any, bias_attr: Any, dtype: Any
     ) -> None:
+        check_dtype(dtype, "dtype", ["float16", "float32", "float64"], type(self).__name__)
         super().__init__(name_scope, dtype)
         self._full_name = unique_name.generate(f"{name_scope}/{type(self).__name__}")
         self._helper = LayerObjectHelper(self._full_name)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from refluid.fluid.data_feeder import check_type, check_variable_and_dtype
 from refluid.fluid.framework import Block, Variable, in_dygraph_mode
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.layers.control_flow.blocks import ConditionalBlock, While, check_condition
@@ -92,6 +93,7 @@ def cond(
 
 def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
     """The input whose index `mask` holds. The others need no value."""
+    check_variable_and_dtype(mask, "mask", ["int32", "int64"], "select_input")
     return apply(
         "select_input", X=inputs, Mask=mask, out=mask.block.program.current_block().create_var()
     )
@@ -99,8 +101,8 @@ def select_input(inputs: Sequence[Variable], mask: Variable) -> Variable:
 
 def select_output(input: Variable, outputs: Sequence[Variable], mask: Variable) -> Any:
     """Write `input` to the output whose index `mask` holds."""
-    if not isinstance(outputs, list | tuple):
-        raise TypeError(f"select_output: outputs must be a list, not a {type(outputs).__name__}")
+    check_type(outputs, "outputs", (list, tuple), "select_output")
+    check_variable_and_dtype(mask, "mask", ["int32", "int64"], "select_output")
     return apply("select_output", out=outputs, X=input, Mask=mask, count=len(outputs))
 
 
