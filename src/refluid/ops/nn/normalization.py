@@ -111,7 +111,7 @@ class UnevenGroups(NormGroups):
     def by_set(self, values: Array) -> Array:
         return super().by_set(values.repeat(self.run_length, 1)[:, : self.width])
 
-    def normalize(self, x: Array, *parameters: Any) -> Any:  # type: ignore[override]
+    def normalize(self, x: Array, *parameters: Any) -> Any:
         *statistics, y = super().normalize(x, *parameters)
         firsts = np.minimum(np.arange(self.groups) * self.run_length, self.width - 1)
         return *(each.reshape(len(x), self.width)[:, firsts] for each in statistics), y

@@ -23,12 +23,12 @@ class SequenceConv(BuiltIn):
         self._num_filters, self._filter_size, self._stride = num_filters, filter_size, filter_stride
         self._param_attr, self._bias_attr = param_attr, bias_attr
 
-    def _build_once(self, input: Any) -> None:  # type: ignore[override]
+    def _build_once(self, input: Any) -> None:
         self._dtype, rows = input.dtype, self._filter_size * input.shape[1]
         self.weight = self._weight(self._param_attr, [rows, self._num_filters])
         self.bias = self._bias(self._bias_attr, [self._num_filters])
 
-    def forward(self, input: Any) -> Any:  # type: ignore[override]
+    def forward(self, input: Any) -> Any:
         result = self._apply(
             "sequence_conv",
             X=input,
@@ -53,9 +53,9 @@ class RowConv(BuiltIn):
         super().__init__(act=act, name=name_scope)
         self._steps, self._param_attr = future_context_size + 1, param_attr
 
-    def _build_once(self, input: Any) -> None:  # type: ignore[override]
+    def _build_once(self, input: Any) -> None:
         self._dtype = input.dtype
         self.weight = self._weight(self._param_attr, [self._steps, input.shape[-1]])
 
-    def forward(self, input: Any) -> Any:  # type: ignore[override]
+    def forward(self, input: Any) -> Any:
         return self._finish(self._apply("row_conv", X=input, Filter=self.weight))
