@@ -6,6 +6,8 @@ from typing import Any
 from refluid.ir import EnforceNotMet
 from refluid.ops import GRAD, Op, Value, add_values, apply
 from refluid.ops.backward import backward_of
+from refluid.ops.complex_step import Analytic, complex_step_backward
+from refluid.ops.composite import Composite
 from refluid.ops.definition import Argument, argument_name, arguments, per_operator
 from refluid.ops.tracing import Slots, current_tracer
 
@@ -25,7 +27,9 @@ def apply_vjp(
     need_derivative(type(op))
     operands = values | {slot + GRAD: given for slot, given in gradients.items()}
     rules = _rules(type(op))
-    if op.backward_for:
+    if op.backward_for and isinstance(op, Analytic):
+        found = _through_analytic_backward(op, operands)
+    elif op.backward_for:
         found = _through_linear_backward(op, operands, wanted)
     elif hasattr(op, "backward") and (final or not rules):
         found = _by_backward_kernel(op, operands)
@@ -38,12 +42,12 @@ def need_derivative(op: type[Op], order: int = 1) -> None:
     """Refuse an operator that cannot be differentiated this often."""
     if op.backward_for:
         op, order = op.backward_for, 2
-        exists = bool(op.linear)
-    else:
-        exists = bool(_rules(op)) or (hasattr(op, "backward") and (order == 1 or bool(op.linear)))
-    if not exists:
+    elif _rules(op) or issubclass(op, Composite):  # its parts answer for themselves
+        return
+    orders = hasattr(op, "backward") + issubclass(op, Analytic)
+    if order > orders and not (orders and op.linear):
         raise NoDerivative(
-            f"{op.type} has no {'second ' * (order > 1)}derivative in refluid; "
+            f"{op.type} has no {('', 'second ', 'third ')[orders]}derivative in refluid; "
             "set stop_gradient on its output, or build it from other operators"
         )
 
@@ -55,6 +59,8 @@ def slots_kept(op: type[Op]) -> frozenset[str]:
         return frozenset(op.inputs)
     methods = [*_rules(op).values(), *filter(None, [getattr(op, "backward", None)])]
     named = {a.slot for method in methods for a in arguments(op, method) if a.part != "spec"}
+    if issubclass(op, Analytic):  # a second derivative runs it again
+        named.update(op.inputs)
     products = op.linear == "separately"
     return frozenset(named).union(
         name
@@ -146,6 +152,29 @@ def _through_linear_backward(op: Op, operands: Slots, wanted: Collection[str]) -
             for other in others:
                 terms.setdefault(other, []).extend(outputs[other + GRAD])
     return {slot: [add_values(parts)] for slot, parts in terms.items()}
+
+
+def _through_analytic_backward(op: Op, operands: Slots) -> Slots:
+    assert op.backward_for is not None
+    given = [slot for slot in op.backward_for.inputs if operands.get(slot)]
+    seeded = [slot for slot in op.backward_for.outputs if operands.get(slot + GRAD)]
+    inputs = {
+        "X": [operands[slot][0] for slot in given],
+        "Seeds": [operands[slot + GRAD][0] for slot in seeded],
+        "Directions": [
+            apply("or_zeros", X=operands[slot + GRAD + GRAD][0], Like=operands[slot][0])
+            for slot in given
+        ],
+    }
+    step = complex_step_backward().replace(
+        forward=op.backward_for,
+        forward_attrs=tuple(op.attrs.items()),
+        given=tuple(given),
+        seeded=tuple(seeded),
+    )
+    made = current_tracer().trace(step, inputs, {}, None)
+    slots = given + [slot + GRAD for slot in seeded]
+    return {slot: [value] for slot, value in zip(slots, made["X" + GRAD] + made["Seeds" + GRAD])}
 
 
 def _trace(kind: type[Op], like: Op, inputs: Slots) -> Slots:

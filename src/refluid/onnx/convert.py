@@ -18,6 +18,8 @@ from refluid.onnx.graph import OPSET, Graph, Term, concat, constant, declaration
 from refluid.onnx.lod import OpenLevel, Sequences, levels
 from refluid.onnx.table import EXPORTERS, NotExportable, Regrouped
 from refluid.ops import REGISTRY, Op, size
+from refluid.ops.composite import Composite
+from refluid.ops.custom import is_built_in
 from refluid.ops.definition import argument_name, arguments
 from refluid.ops.inference import infer
 from refluid.runtime.model import SavedModel
@@ -40,7 +42,8 @@ def convert(model: SavedModel) -> ModelProto:
     need(taken < MAX_BYTES, f"the parameters take {taken} bytes; an ONNX file holds {MAX_BYTES}")
     program, block = model.program, model.program.blocks[0]
     types = {op.type for each in program.blocks for op in each.ops}
-    refused = dict.fromkeys(sorted(types - EXPORTERS.keys() - _STRUCTURAL), "")
+    composites = {name for name, op in REGISTRY.items() if issubclass(op, Composite)}
+    refused = dict.fromkeys(sorted(types - EXPORTERS.keys() - _STRUCTURAL - composites), "")
     if not types - _STRUCTURAL <= REGISTRY.keys():  # it cannot even be lowered
         raise _refusal(refused)
 
@@ -166,7 +169,8 @@ class _Walk:
 
 
 def _export(op: Op, inputs: dict[str, list[Term]], wanted: list[str]) -> dict[str, list[Term]]:
-    need(op.type in EXPORTERS, "a custom operator has replaced it")
+    need(op.type in EXPORTERS or is_built_in(op), "a custom operator has replaced it")
+    need(op.type in EXPORTERS, f"its part {op.type} has no exporter")
     function, may_be_computed = EXPORTERS[op.type]
     op, computed = _with_given_attributes(op, inputs)
     for name in computed:

@@ -33,6 +33,7 @@ from refluid.ops import (
     control,
     detection,
     files,
+    fused,
     losses,
     math,
     nn,

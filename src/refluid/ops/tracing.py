@@ -60,9 +60,11 @@ def apply(op_type: str, /, name: Any = None, out: Any = None, **arguments: Any) 
     Returns its outputs other than scratch: one alone, or a tuple. `name` is the stem of their
     names. `out` is an existing variable for the first output, or a dict of them by slot.
     """
-    outputs = apply_all(op_type, name, out, **arguments)
-    slots = lookup(op_type).outputs
-    main = [value for slot, value in outputs.items() if not slots[slot].scratch]
+    kind, outputs = _applied(op_type, name, out, arguments)
+    main = []
+    for slot, declared in kind.outputs.items():
+        if not declared.scratch:
+            main.append(outputs[slot] if declared.many else next(iter(outputs[slot]), None))
     return main[0] if len(main) == 1 else tuple(main)
 
 
@@ -70,6 +72,14 @@ def apply_all(
     op_type: str, /, name: Any = None, out: Any = None, **arguments: Any
 ) -> dict[str, Any]:
     """As `apply`, but returns every output by slot."""
+    kind, outputs = _applied(op_type, name, out, arguments)
+    return {
+        slot: outputs[slot] if declared.many else next(iter(outputs[slot]), None)
+        for slot, declared in kind.outputs.items()
+    }
+
+
+def _applied(op_type: str, name: Any, out: Any, arguments: Any) -> tuple[type[Op], Slots]:
     kind = lookup(op_type)
     inputs, attrs = {}, {}
     for key, value in arguments.items():
@@ -78,21 +88,17 @@ def apply_all(
         if value is None:
             continue
         if key in kind.inputs:
-            inputs[key] = _operands(op_type, key, value)
+            inputs[key] = [value] if isinstance(value, Operand) else _operands(op_type, key, value)
         elif not _holds_operand(value):
             attrs[key] = value
         elif slot := _slot_for(kind, key, value):
             inputs[slot], attrs[key] = _deferred_attribute(kind, key, value)
         else:
             attrs[key] = _numbers(kind, key, value)
-    if not isinstance(out, Mapping):
-        out = {} if out is None else {next(iter(kind.outputs)): out}
-    out = {slot: _operands(op_type, slot, v) for slot, v in out.items() if v is not None}
-    outputs = current_tracer().trace(kind(attrs), inputs, out, name)
-    return {
-        slot: outputs[slot] if declared.many else next(iter(outputs[slot]), None)
-        for slot, declared in kind.outputs.items()
-    }
+    if out is not None:
+        out = out if isinstance(out, Mapping) else {next(iter(kind.outputs)): out}
+        out = {slot: _operands(op_type, slot, v) for slot, v in out.items() if v is not None}
+    return kind, current_tracer().trace(kind(attrs), inputs, out or {}, name)
 
 
 def _operands(op_type: str, slot: str, value: Any) -> list[Any]:

@@ -110,3 +110,15 @@ def test_sparse_rows_without_a_height_are_as_high_as_they_need():
 def test_views_of_one_declaration_are_equal():
     x = fluid.data("x", [1])
     assert {x.desc} == set(x.block.desc.all_vars())
+
+
+def test_fsp_matrix_and_rank_attention():
+    maps, rows = fluid.data("maps", [None, 2, 1, 2]), fluid.data("rows", [None, 1])
+    ranks, twice = fluid.data("ranks", [None, 3], "int32"), fluid.initializer.Constant(2.0)
+    products = fluid.layers.fsp_matrix(maps, maps)
+    mixed = fluid.contrib.layers.rank_attention(rows, ranks, [1, 1], twice, max_rank=1)
+    feed = {"maps": np.float32([[[[1, 2]], [[3, 4]]]]), "rows": np.float32([[1], [5]])}
+    feed["ranks"] = np.int32([[1, 1, 1], [1, -1, 0]])
+    fluid.Executor().run(fluid.default_startup_program())
+    found = fluid.Executor().run(feed=feed, fetch_list=[products, mixed])
+    assert [each.tolist() for each in found] == [[[[2.5, 5.5], [5.5, 12.5]]], [[10], [0]]]

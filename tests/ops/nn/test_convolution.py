@@ -94,7 +94,12 @@ CASES = [
     Case(
         "conv2d", Input=randn(0, 4, 5, 4), Filter=randn(2, 4, 3, 2), expect=np.zeros((0, 2, 3, 3))
     ),
-    Case("conv2d", **IMAGE, dilations=[3, 1], raises="window of 7 does not fit in an image of 5"),
+    Case(
+        "conv2d",
+        **IMAGE,
+        dilations=[3, 1],
+        raises="window of 7 does not fit in a padded image of 5",
+    ),
     Case("conv2d", **IMAGE, groups=2, raises="4 channels"),
     Case("conv2d", **IMAGE, strides=[0, 1], raises="positive"),
     Case("conv2d", **IMAGE, paddings=[-1, 1], raises="negative"),

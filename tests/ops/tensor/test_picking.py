@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from op_table import Case, Sparse, each, ragged, randn, table_test
 
 from refluid.ops import lookup
-from refluid.ops.tensor.xxhash import xxh64
+from refluid.ops.tensor.hashes import xxh64
 
 X, IDS = randn(4, 3), np.array([2, 0, 2])
 TIES = np.array([[1, 3, 3, 0], [2, 2, 2, 5]])

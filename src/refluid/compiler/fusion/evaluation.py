@@ -34,7 +34,7 @@ def evaluate(node: Node, values: Values, rules: Mapping[str, Callable[..., Any]]
     try:
         specs = infer(op, {slot: [t and t.spec for t in each] for slot, each in given.items()})
         rule = rules.get(op.type) or type(op).run
-        asked = []
+        asked, found = [], list[Any]()
         for slot, part, _ in arguments(type(op), rule):
             if slot in op.inputs:
                 found = [

@@ -61,7 +61,7 @@ def trace_scan(
     values: Values = dict(zip(body.scanned + body.captured, given))
 
     # What tells a carried value's rows: the table it shrinks by, or the value it belongs to.
-    nodes, guides = [*leaves(body.graph.nodes)], {}
+    nodes, guides = [*leaves(body.graph.nodes)], dict[Any, Any]()
     for node in nodes:
         guide = node.inputs.get(_GUIDES.get(node.op.type, ""), ())
         guides.update(zip(node.inputs.get("X", ()), map(values.get, guide)))

@@ -294,4 +294,4 @@ _FUNCTIONS: dict[Any, Any] = {
     np.split: _split,
     np.where: lambda *operands: _pointwise(_where, *operands),
 }
-special.erf.register(SymbolicTensor, lambda x: _pointwise(lambda e: Expr("erf", e), x))
+special.erf.register(SymbolicTensor, lambda x: _pointwise(lambda e: Expr("erf", e), x))  # type: ignore

@@ -95,8 +95,7 @@ class loop(Op):
         assert body.run is not None
         entries = [dict(array.entries()) for array in scanned]
         condition = body.carried.index(body.condition) if body.condition else None
-        stacks: list[list[Tensor | None]]
-        stacks, sums = ([[] for _ in results] for results in body.results[1:])
+        stacks, sums = ([list[Any]() for _ in results] for results in body.results[1:])
 
         count = 0
         for index in self._indices(steps):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from refluid.autodiff.dataflow import Symbol, flatten
 from refluid.ir import OpDesc
 from refluid.ops import GRAD, Op
+from refluid.ops.composite import Composite
 from refluid.ops.custom import inner_nodes_of, is_built_in
 from refluid.ops.definition import data_inputs
 from refluid.ops.tracing import Slots
@@ -94,6 +95,8 @@ class Graph:
     owned: list[Symbol] = field(default_factory=list)  # parameters that it may overwrite
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
+        if isinstance(op, Composite):
+            return op.expand(self, inputs, out)
         outputs = {
             slot: out.get(slot) or [Symbol() for _ in range(op.output_count(slot, inputs))]
             for slot in op.outputs

@@ -4,7 +4,7 @@ from refluid.fluid.framework import Variable
 from refluid.fluid.layers.activations import called
 from refluid.ops import apply
 
-__all__ = ["addmm", "bmm", "cross", "dot", "kron", "matmul", "trace"]
+__all__ = ["addmm", "bmm", "cross", "dot", "fsp_matrix", "kron", "matmul", "trace"]
 
 
 def matmul(
@@ -19,6 +19,11 @@ def matmul(
     return apply(
         "matmul", name, X=x, Y=y, transpose_X=transpose_x, transpose_Y=transpose_y, alpha=alpha
     )
+
+
+def fsp_matrix(x: Variable, y: Variable) -> Variable:
+    """[batch, x's channels, y's channels]: the mean product of two feature maps of one size."""
+    return apply("fsp", X=x, Y=y)
 
 
 def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:

@@ -11,6 +11,7 @@ import numpy as np
 from refluid.ir import need
 from refluid.onnx.graph import Term, ox
 from refluid.onnx.table import EXPORTERS, export_each, exports
+from refluid.ops.math.mul import FC_PADDING
 from refluid.values import Spec
 
 _SAME_NAME = (
@@ -182,6 +183,8 @@ def _mul(op: Any, x: Term, y: Term) -> Term:
 
 @exports("fc")
 def _fc(op: Any, input: Term, w: Term, bias: Term | None) -> Term:
+    if op.padding_weights:
+        w = w.cut(0, -FC_PADDING).cut(0, -FC_PADDING, axis=1)
     product = _mul(op.product, input, w)
     return activated(op.activation_type, product + bias.reshape(-1) if bias else product)
 

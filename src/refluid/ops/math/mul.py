@@ -128,17 +128,26 @@ class mul_grad_grad(Op):
         return *adjoints(ddx, ddy, d_dd_out), add_values(crossed), *by_dd
 
 
+FC_PADDING = 4  # what Fluid's predictor adds to a weight whose sizes are multiples of 128
+
+
+def unpadded(weight: Array) -> Array:
+    return weight[:-FC_PADDING, :-FC_PADDING]
+
+
 class fc(Op):
     """`activation(Input W + Bias)`: what a pass makes of `mul`, an addition and an activation."""
 
     inputs = {"Input": floats, "W": floats, "Bias": optional(floats)}
     in_num_col_dims: int = 1
     activation_type: str = ""
-    padding_weights: bool = False
+    padding_weights: bool = False  # whether W ends in rows and columns that are not read
 
     def infer(self, input: Spec, w: Spec, bias: Spec | None) -> Spec:
-        need(not self.padding_weights, "padded weights are not supported; save the plain model")
         need(w.ndim == 2, "W must be a matrix")
+        if self.padding_weights:
+            need(min(w.shape) > FC_PADDING, f"W must have {FC_PADDING} spare rows and columns")
+            w = w.replace([n - FC_PADDING for n in w.shape])
         need(self.activation_type in ("", "relu", "tanh", "sigmoid"), "unknown activation_type")
         if bias:
             same_dtype(w, bias)
@@ -154,7 +163,7 @@ class fc(Op):
         return lookup(self.activation_type)()
 
     def run(self, input: Array, w: Array, bias: Array | None, out_spec: Spec) -> Array:
-        out = as_matrix(input, self.in_num_col_dims).dot(w)
+        out = as_matrix(input, self.in_num_col_dims).dot(unpadded(w) if self.padding_weights else w)
         if bias is not None:
             out += bias.ravel()
         if self.activation_type:
@@ -166,5 +175,9 @@ class fc(Op):
     ) -> tuple[Value | None, ...]:
         if self.activation_type:
             d_out = self.activation.grad(out, d_out)
-        product = apply("mul_grad", X=input, Y=w, **{"Out@GRAD": d_out}, **self.product.attrs)
-        return *product, bias_spec and apply("sum_like", X=d_out, Like=bias_spec)
+        if self.padding_weights:
+            w = apply("slice", Input=w, axes=[0, 1], starts=[0, 0], ends=[-FC_PADDING] * 2)
+        d_x, d_w = apply("mul_grad", X=input, Y=w, **{"Out@GRAD": d_out}, **self.product.attrs)
+        if self.padding_weights:
+            d_w = apply("pad", X=d_w, paddings=[0, FC_PADDING] * 2)
+        return d_x, d_w, bias_spec and apply("sum_like", X=d_out, Like=bias_spec)

@@ -1,5 +1,7 @@
 """Convolutions whose parameters do not train, as the passes rewrite them."""
 
+from typing import Any
+
 import numpy as np
 
 from refluid.ops import Op, constant, floats, optional
@@ -31,7 +33,7 @@ class conv2d_batch_norm(conv2d):
         parts = split_shape(output.shape, self.data_format)
         return output.replace(join_shape(*parts, self.output_format or self.data_format))
 
-    def folded(self, filter: Array, *norm: Array) -> tuple[Array, Array | None]:
+    def folded(self, filter: Any, *norm: Any) -> tuple[Array, Array | None]:
         """The filter and the bias of one convolution that does it all."""
         shift, scale, bias, mean, variance = norm
         if scale is None:
@@ -40,7 +42,7 @@ class conv2d_batch_norm(conv2d):
         mean = mean if shift is None else mean - shift
         return filter * gain[:, None, None, None], bias - mean * gain
 
-    def run(self, *inputs: Array) -> Array:  # type: ignore[override]
+    def run(self, *inputs: Array) -> Array:
         input, (filter, bias) = inputs[0], self.folded(*inputs[1:])
         image = channels_first(input, self.data_format)
         result = self.products_for(input, filter).result(image, filter, bias)

@@ -97,7 +97,7 @@ def output_shape(geometry: Sequence[WindowAxis]) -> Shape:
         extent = axis.before + axis.size + axis.after
         need(
             axis.size < 0 or axis.dilated_size - extent < axis.stride,
-            f"a window of {axis.dilated_size} does not fit in an image of {extent} with its padding; "
+            f"a window of {axis.dilated_size} does not fit in a padded image of {extent}; "
             "use a larger image, more padding or a smaller window",
         )
     return tuple(axis.output_size for axis in geometry)
@@ -126,7 +126,7 @@ def _patch_view(padded: Array, geometry: Sequence[WindowAxis]) -> Array:
 
 
 def patches(x: Array, geometry: Sequence[WindowAxis]) -> Array:
-    """What the window sees, as a view [batch, channel, *position in the window, *output position]."""
+    """The windows, as a view [batch, channel, *position in the window, *output position]."""
     if any(axis.padded > axis.size for axis in geometry):
         inner, x = (
             x,

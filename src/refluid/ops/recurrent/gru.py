@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from refluid.ops import Op, floats, need, optional, same_dtype, scratch, sequences
+from refluid.ops.complex_step import Analytic
 from refluid.ops.recurrent.common import (
     ACTIVATIONS,
     Activation,
@@ -90,7 +91,7 @@ class GruCell(Op):
         return np.concatenate(halves, None).reshape(n, 3 * n)
 
 
-class gru(GruCell):
+class gru(GruCell, Analytic):
     """A GRU over each sequence of Input, which holds the three gates' projected inputs."""
 
     inputs = {"Input": floats, "H0": optional(floats), "Weight": floats, "Bias": optional(floats)}
@@ -141,7 +142,7 @@ class gru(GruCell):
         return d_input, d_state, d_weight, d_input.sum(0, keepdims=True)
 
 
-class gru_unit(GruCell):
+class gru_unit(GruCell, Analytic):
     """One step of a GRU for each row. Its activations are codes: identity, sigmoid, tanh, relu."""
 
     inputs = {"Input": floats, "HiddenPrev": floats, "Weight": floats, "Bias": optional(floats)}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refluid.ops import Op, floats, need, optional, same_dtype, scratch, sequences
+from refluid.ops.complex_step import Analytic
 from refluid.ops.recurrent.common import (
     ACTIVATIONS,
     Activation,
@@ -139,7 +140,7 @@ class LstmCell(Op):
 _SEQUENCE_INPUTS = {"Input": floats, "H0": optional(floats), "C0": optional(floats)}
 
 
-class lstm(LstmCell):
+class lstm(LstmCell, Analytic):
     """An LSTM over each sequence of Input, which holds the four gates' projected inputs."""
 
     inputs = {**_SEQUENCE_INPUTS, "Weight": floats, "Bias": floats}
@@ -182,7 +183,7 @@ class lstm(LstmCell):
         ]
 
 
-class lstmp(LstmCell):
+class lstmp(LstmCell, Analytic):
     """An LSTM that feeds back, and returns, its hidden state times ProjWeight."""
 
     inputs = {**_SEQUENCE_INPUTS, "Weight": floats, "Bias": floats, "ProjWeight": floats}
@@ -247,7 +248,7 @@ class lstmp(LstmCell):
         return *gradients, batch_hidden.T @ d_product
 
 
-class lstm_unit(Op):
+class lstm_unit(Analytic):
     """One step of an LSTM for each row. X holds the gates input, forget, output and candidate."""
 
     inputs, outputs = {"X": floats, "C_prev": floats}, {"C": floats, "H": floats}

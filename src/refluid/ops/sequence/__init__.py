@@ -6,6 +6,7 @@ from refluid.ops.sequence import (
     expand,
     images,
     levels,
+    ngrams,
     pooling,
     rearranging,
     trees,

@@ -9,10 +9,13 @@ from refluid.ops import (
     Op,
     Value,
     apply,
+    constant,
     fits,
     floats,
     ints,
+    maybe_unset,
     need,
+    optional,
     scratch,
     sequences,
     size,
@@ -59,6 +62,10 @@ class sequence_pool(Op):
         winners = _first_rows_that_reach(out, x, level) if "max_index" in self.wanted else None
         return self.padded(out, level), winners
 
+    def grad(self, x_spec: Value, max_index: Value | None, d_out: Value) -> Value:
+        rows = {"X": d_out, "Like": x_spec, "MaxIndex": max_index}
+        return apply("unpool_sequences", **rows, pooltype=self.pooltype)
+
     def backward(self, x_spec: Spec, max_index: Array | None, d_out: Array) -> Array:
         level = x_spec.lod[-1]
         if self.pooltype in SUMS:
@@ -86,6 +93,28 @@ class sequence_pool(Op):
         return np.where(
             level.lengths, level.starts if self.pooltype == "FIRST" else level.ends - 1, -1
         )
+
+
+class unpool_sequences(Op):
+    """The gradient of pooling Like: each row of X goes back to the rows that it was made of."""
+
+    inputs = {"X": floats, "Like": constant(floats), "MaxIndex": optional(maybe_unset(scratch))}
+    linear = "jointly"
+    pooltype: str = "AVERAGE"
+
+    def infer(self, like: Spec) -> Spec:
+        return like
+
+    def run(self, x: Array, like_spec: Spec, max_index: Array | None) -> Array:
+        return sequence_pool(self.attrs).backward(like_spec, max_index, x)
+
+    def backward(self, like_spec: Spec, max_index: Array | None, d_out: Array) -> Array:
+        if max_index is None:
+            return sequence_pool(self.attrs).run(d_out, like_spec)
+        filled = like_spec.lod[-1].lengths > 0
+        d_x = np.zeros_like(d_out, shape=max_index.shape)
+        d_x[filled] = np.take_along_axis(d_out, max_index[filled], 0)
+        return d_x
 
 
 def _first_rows_that_reach(top: Array, x: Array, level: Level) -> Array:

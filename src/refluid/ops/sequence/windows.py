@@ -15,12 +15,13 @@ from refluid.ops import (
     sequences,
     shapes_fit,
 )
+from refluid.ops.complex_step import Analytic
 from refluid.ops.sequence.segments import gather, neighbours, scatter_sum, spread, uniform_level
 from refluid.values import Array, Level, Spec
 from refluid.values.lod import Indices
 
 
-class sequence_conv(Op):
+class sequence_conv(Analytic):
     """For each step, the `contextLength` rows from `contextStart` on, side by side, times Filter.
 
     Rows outside the sequence are zeros, or else PaddingData's: those before, then those after.

@@ -5,7 +5,7 @@ import numpy as np
 from refluid.ir import Long
 from refluid.ops import Op, fits, ints, need, stands_for
 from refluid.ops.tensor.gather import in_range
-from refluid.ops.tensor.xxhash import xxh64
+from refluid.ops.tensor.hashes import xxh64
 from refluid.values import Array, Spec
 
 

@@ -8,7 +8,7 @@ from refluid.backends.cpu.kernels.table import kernel_for
 from refluid.backends.derived import derived
 from refluid.compiler.unsupported import require, worthwhile
 from refluid.ops import size
-from refluid.ops.math.mul import as_matrix, fc, mul
+from refluid.ops.math.mul import as_matrix, fc, mul, unpadded
 from refluid.values import Array, Spec, Tensor
 
 # In multiply-adds. A smaller product does not pay for loading Numba, unless it is part of a
@@ -35,6 +35,16 @@ def operand(y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
     return matrix.T if transposed else matrix
 
 
+def weight_of(op: fc, w: Tensor) -> Tensor:
+    """W without its padding. That of a stored one is kept, and so is its packed copy."""
+    return derived(w, _without_padding, w.cache is not None) if op.padding_weights else w
+
+
+def _without_padding(weight: Array, stored: bool) -> Tensor:
+    view = unpadded(weight)
+    return Tensor(view, Spec(view.shape, view.dtype), {} if stored else None)
+
+
 @kernel_for("mul")
 def packed_product(op: mul, x: Spec, y_tensor: Tensor, out: Spec) -> Callable[..., Array]:
     rows = rows_if_large(x, op.x_num_col_dims, y_tensor)
@@ -48,7 +58,7 @@ def packed_product_with_bias(
 ) -> Callable[..., Array]:
     require(not op.activation_type, "it has an activation of its own")
     rows = rows_if_large(input, op.in_num_col_dims, w_tensor)
-    multiply = gemm.matmul.multiplier(rows, operand(w_tensor, 1))
+    multiply = gemm.matmul.multiplier(rows, operand(weight_of(op, w_tensor), 1))
     return lambda input, bias: multiply(input, bias).reshape(out.shape)
 
 

@@ -26,7 +26,7 @@ class Head(NamedTuple):
 
 
 def _product(op: Any, x: Spec, weight: Tensor, bias: Tensor | None = None) -> Head:
-    product = op.product if op.type == "fc" else op
+    product, weight = (op.product, dense.weight_of(op, weight)) if op.type == "fc" else (op, weight)
     axes, shift = product.x_num_col_dims, bias and bias.data
     count = dense.rows_if_large(x, axes, weight)
     y, matmul = dense.operand(weight, product.y_num_col_dims), gemm.matmul.matmul

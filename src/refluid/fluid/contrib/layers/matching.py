@@ -6,11 +6,13 @@ from typing import Any
 from refluid.fluid.framework import Variable
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.fluid.layers.utils import convert_to_list
-from refluid.ops import apply
+from refluid.ops import apply, lookup
 
 __all__ = [
     "fused_embedding_seq_pool",
     "match_matrix_tensor",
+    "rank_attention",
+    "search_pyramid_hash",
     "sequence_topk_avg_pooling",
     "tree_conv",
     "var_conv_2d",
@@ -58,6 +60,66 @@ def match_matrix_tensor(
     weight = layer.create_parameter(layer.param_attr, shape, dtype)
     out, projected = layer.apply("match_matrix_tensor", X=x, Y=y, W=weight, dim_t=channel_num)
     return layer.append_activation(out), projected
+
+
+def rank_attention(
+    input: Variable,
+    rank_offset: Variable,
+    rank_param_shape: Sequence[int],
+    rank_param_attr: Any,
+    max_rank: int = 3,
+) -> Variable:
+    """For each row, the sum of its neighbours, each times the matrix for their pair of ranks.
+
+    A row of `rank_offset` is its own rank from 1, then `max_rank` pairs of a rank and a row.
+    """
+    layer, rows = LayerHelper("rank_attention", **locals()), input.shape[1] * max_rank**2
+    assert rank_param_shape[0] == rows, f"rank_param_shape must have {rows} rows"
+    weight = layer.create_parameter(rank_param_attr, rank_param_shape, input.dtype)
+    return layer.apply(
+        "rank_attention", X=input, RankOffset=rank_offset, RankParam=weight, MaxRank=max_rank
+    )
+
+
+def search_pyramid_hash(
+    input: Variable,
+    num_emb: int,
+    space_len: int,
+    pyramid_layer: int,
+    rand_len: int,
+    drop_out_percent: float,
+    is_training: int,
+    use_filter: bool,
+    white_list_len: int,
+    black_list_len: int,
+    seed: int,
+    lr: float,
+    param_attr: Any = None,
+    param_attr_wl: Any = None,
+    param_attr_bl: Any = None,
+    name: str | None = None,
+    distribute_update_vars: list[str] | None = None,
+    dtype: Any = "float32",
+) -> Variable:
+    """Hashed embeddings of each sequence's n-grams, from a table that is frozen at first."""
+    given, layer = locals(), LayerHelper("search_pyramid_hash", **locals())
+    if lr and is_training and not input.stop_gradient:
+        raise NotImplementedError(
+            "search_pyramid_hash cannot train its table by a rate of its own; pass lr=0, and set "
+            "stop_gradient = False on the table, so that the optimizer trains it"
+        )
+    tables = [
+        ("W", param_attr, space_len + rand_len),
+        ("WhiteList", param_attr_wl, white_list_len),
+        ("BlackList", param_attr_bl, black_list_len),
+    ]
+    inputs = {
+        slot: layer.create_parameter(attr, [n, 1], dtype) for slot, attr, n in tables if n > 0
+    }
+    for table in inputs.values():
+        table.stop_gradient = True
+    attrs = {name: given[name] for name in lookup("pyramid_hash").converters}
+    return layer.apply("pyramid_hash", X=input, **inputs, **attrs)
 
 
 def var_conv_2d(
