@@ -13,11 +13,19 @@ CUPY.cuda = SimpleNamespace(
     MemoryPool=device.MemoryPool,
     Stream=device.Stream,
     get_current_stream=device.get_current_stream,
-    runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0),
+    runtime=SimpleNamespace(
+        getDeviceCount=lambda: 1, getDevice=lambda: 0, memGetInfo=lambda: (1 << 33, 1 << 33)
+    ),
     using_allocator=device.using_allocator,
 )
+CUPY.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
 arrays.add_functions(CUPY)
 
-MODULES = {"cupy": CUPY, "nvmath.bindings.cublas": libraries.CUBLAS, "cudnn": libraries.CUDNN}
+MODULES = {
+    "cupy": CUPY,
+    "cupyx": SimpleNamespace(empty_pinned=device.empty_pinned),
+    "nvmath.bindings.cublas": libraries.CUBLAS,
+    "cudnn": libraries.CUDNN,
+}
 
 __all__ = ["CUPY", "MODULES", "counts"]

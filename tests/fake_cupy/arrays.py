@@ -33,6 +33,7 @@ FUNCTIONS = """
     ones(shape,dtype,order) ones_like(a,dtype,order,subok,shape) outer(a,b,out)
     pad(array,pad_width,mode,constant_values) partition(a,kth,axis) polyval(p,x)
     put_along_axis(arr,indices,values,axis) ravel(a,order) repeat(a,repeats,axis) reshape(a,shape)
+    may_share_memory(a,b)
     result_type(a,b,c) roll(a,shift,axis) searchsorted(a,v,side,sorter) shape(a) size(a)
     sort(a,axis,kind) split(ary,indices_or_sections,axis) stack(tup,axis,out,dtype)
     sum(a,axis,dtype,out,keepdims) take_along_axis(a,indices,axis) tensordot(a,b,axes) tile(A,reps)
@@ -57,6 +58,7 @@ NO_UFUNCS = {"isnat", "matmul", "matvec", "spacing", "vecdot", "vecmat"}
 _ARRAYS = np.ndarray, np.generic
 IN_PLACE = {"__iadd__", "at", "copyto", "fill", "put", "put_along_axis", "setitem"}
 NOT_CAPTURABLE = {"__matmul__", "dot", "einsum", "matmul", "tensordot", "random", "repeat"}
+NOT_CAPTURABLE |= {"concatenate", "stack"}  # these may upload
 NOT_CAPTURABLE |= {"bincount", "compress", "flatnonzero", "nonzero", "unique"}  # these wait
 
 
@@ -155,6 +157,8 @@ def _computed(name, function, /, *args, **named):
             result[...] = np.nan if result.dtype.kind == "f" else 111  # as it was left
         if not name.startswith("empty"):
             device.launch(name, lambda: np.copyto(result, call()), is_done=True)
+        if name in ("concatenate", "stack"):  # CuPy may copy each part by itself
+            device.counts["launches"] += len(given) - 1
     return ndarray(result)
 
 

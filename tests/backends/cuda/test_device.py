@@ -50,7 +50,7 @@ def test_static_training_matches_the_cpu_and_leaves_parameters_on_the_device(gpu
     counts.clear()
     executor.run(feed=FEED)
     assert counts["bytes"] < 4200  # ids and indices
-    assert all(counts[name] for name in ("gru_gates_back", "lstm_step_back", "pointwise"))
+    assert counts["forward"] == counts["backward"] == 2
 
     [expected] = executor.run(testing, FEED, [scores])
     np.testing.assert_allclose(fluid.Executor().run(testing, FEED, [scores])[0], expected, 1e-4)
@@ -62,7 +62,7 @@ def test_static_training_matches_the_cpu_and_leaves_parameters_on_the_device(gpu
         counts.clear()
         [served] = predictor.run([fluid.core.PaddleTensor(WORDS, "words", FEED["words"].lod())])
         np.testing.assert_allclose(served.as_ndarray(), expected, 1e-4)
-        assert config.use_gpu() and counts["gru_gates"]
+        assert config.use_gpu() and counts["forward"]
         predictor = pickle.loads(pickle.dumps(predictor))
 
 

@@ -207,6 +207,8 @@ def _call(name: str, /, *args: Any, **named: Any) -> Any:
     if name not in _CAPTURABLE:
         host_work.latest = f"CuPy's {name}"
     function: Callable[..., Any] = SUBSTITUTES.get(name) or operator.attrgetter(name)(cupy())
+    if name == "ndarray.take" and isinstance(args[1], np.ndarray):
+        function, args = partial(function, args[0].raw, args[1]), args[2:]
     result = function(*map(_raw, args), **{key: _raw(value) for key, value in named.items()})
     # `x += y` must leave the same object in x: that is how the engine sees an update in place.
     return target if "out" in named and target is not None else _wrapped(result)

@@ -9,9 +9,10 @@ import numpy as np
 
 from refluid.backends.cuda import faults
 from refluid.backends.cuda.array import DeviceArray, mirrored, on_device
+from refluid.backends.cuda.graphs import Replayer, drop_graphs
 from refluid.backends.cuda.kernels import table
 from refluid.backends.cuda.offsets import recent_offsets
-from refluid.backends.cuda.passes import expose_pointwise, join_updates
+from refluid.backends.cuda.passes import expose_pointwise, join_updates, mark_fresh_statistics
 from refluid.backends.cuda.reference import placed, why_on_host
 from refluid.backends.cuda.scopes import DeviceScope
 from refluid.backends.interface import Backend
@@ -26,7 +27,7 @@ from refluid.values.moving import moved
 class CudaBackend(Backend):
     name = "cuda"
     kernels = table.KERNELS
-    passes = expose_pointwise, join_updates, group_pointwise
+    passes = expose_pointwise, mark_fresh_statistics, join_updates, group_pointwise
     array_type = DeviceArray
 
     def reference(self, op: Op) -> Callable[..., Any]:
@@ -37,7 +38,9 @@ class CudaBackend(Backend):
         with super().running(place), cupy().cuda.Device(place.gpu_device_id()):
             try:
                 yield
-            except Exception:
+            except Exception as error:
+                if isinstance(error, MemoryError) or isinstance(error.__context__, MemoryError):
+                    drop_graphs()
                 faults.raise_if_any()  # it came first, and must not be left for the next run
                 raise
 
@@ -59,8 +62,13 @@ class CudaBackend(Backend):
         faults.raise_if_any()
         return moved(tensors, on_host)
 
+    def for_whole_runs(self, function: Callable[..., Any], stored_count: int) -> Callable[..., Any]:
+        return Replayer(function, stored_count)
+
     def may_share_memory(self, a: Any, b: Any) -> bool:
-        return True  # asking would cost more than the copy
+        if not (isinstance(a, DeviceArray) and isinstance(b, DeviceArray)):
+            return True
+        return cupy().may_share_memory(a.raw, b.raw)
 
 
 BACKEND = CudaBackend()

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ def _layout(raw: Any) -> _Matrices | None:
         raw.shape, (s // raw.itemsize for s in raw.strides)
     )
     batch = [axis for axis in batch if axis[0] > 1]
-    if any(outer != size * inner for (_, outer), (size, inner) in zip(batch, batch[1:])):
+    if any(outer != size * inner for (_, outer), (size, inner) in pairwise(batch)):
         return None
     if (gap := batch[-1][1] if batch else 0) < 0:
         return None

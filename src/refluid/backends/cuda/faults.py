@@ -41,12 +41,12 @@ class Check:
     """One operator's check. Its message may name `{value}`, `{limit}` and `{highest}`."""
 
     def __init__(self, op: Op, message: str) -> None:
-        self._message, self._number = message, _numbered(f"{op.type}: {message}")
+        self._message, self.number = message, _numbered(f"{op.type}: {message}")
 
     def arguments(self) -> tuple[Any, int]:
         """A kernel's CHECK_PARAMETERS."""
         pending.record = record()
-        return pending.record, self._number
+        return pending.record, self.number
 
     def of(self, numbers: Any, limit: int, allowed: int = 0) -> tuple[Any, int]:
         """The same, for numbers from 0 to below `limit`. If the host has them, it checks now."""

@@ -35,7 +35,11 @@ _NULL = np.int64(0)
 
 @cache
 def _file(name: str) -> str:
-    return (files(__package__) / "source" / name).read_text()
+    return _with_includes((files(__package__) / "source" / name).read_text())
+
+
+def _with_includes(text: str) -> str:
+    return re.sub(r'#include "(.*)"', lambda found: _file(found[1]), text)
 
 
 def whole_source(body: str, dtype: np.dtype, **constants: Any) -> str:
@@ -46,8 +50,7 @@ def whole_source(body: str, dtype: np.dtype, **constants: Any) -> str:
         else f"constexpr int {name} = {int(value)};"
         for name, value in ({"T": dtype} | constants).items()
     ]
-    body = re.sub(r'#include "(.*)"', lambda found: _file(found[1]), body)
-    return "\n".join([*lines, _file("common.cu"), body])
+    return "\n".join([*lines, _file("common.cu"), _with_includes(body)])
 
 
 @lru_cache(1024)

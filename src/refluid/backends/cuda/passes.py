@@ -1,12 +1,11 @@
-"""The GPU's passes. Both save launches."""
+"""The GPU's passes. Each saves launches."""
 
 from collections.abc import Mapping, Sized
-from functools import cache
 from typing import Any
 
 from refluid.compiler.graph import Graph, Node, Symbol
-from refluid.ir import VarType
 from refluid.ops import Op, apply, many
+from refluid.ops.definition import per_operator
 from refluid.ops.inference import by_slot, infer
 from refluid.ops.nn.convolution import conv2d
 from refluid.ops.nn.windows import is_channels_last
@@ -62,6 +61,13 @@ _EXPANSIONS: dict[str, Any] = {
 }
 
 
+def mark_fresh_statistics(graph: Graph) -> None:
+    """In training, batch norm gives no view of Scale or Bias, so updating those needs no copy."""
+    for node in graph.nodes:
+        if node.op.type == "batch_norm" and not node.op.frozen:  # type: ignore[attr-defined]
+            node.op = node.op.replace(views=False)
+
+
 class JointUpdate(Op):
     """The optimizer `one`, for each of several parameters. Every slot is a list."""
 
@@ -82,7 +88,7 @@ class JointUpdate(Op):
         return tuple([each[slot][0] for each in results] for slot in self.outputs)
 
 
-@cache
+@per_operator
 def _joint(one: type[Op]) -> type[JointUpdate]:
     members = {
         "__module__": __name__,
@@ -124,6 +130,4 @@ def _kind_of_update(node: Node) -> Any:
         return None
     if len(node.reads) != len(_joint(type(op)).inputs) or len(node.writes) != len(op.outputs):
         return None
-    declared = {(symbol.var.kind, symbol.var.dtype) for symbol in node.reads if symbol.var}
-    is_dense = all(kind == VarType.LOD_TENSOR for kind, _ in declared)
-    return is_dense and (op.type, *op.attrs.values(), frozenset(declared))
+    return op.type, *op.attrs.values(), frozenset(s.var.dtype for s in node.reads if s.var)

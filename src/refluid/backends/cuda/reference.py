@@ -15,12 +15,18 @@ from refluid.values.moving import moved
 _FAMILIES = """
     control gradients losses math nn optimizers paddle2 random recurrent sequence tagging tensor
 """
-DEVICE_PACKAGES = "refluid.compiler", __package__, *(f"refluid.ops.{f}" for f in _FAMILIES.split())
+DEVICE_PACKAGES = (
+    "refluid.backends.cuda",
+    "refluid.compiler",
+    "refluid.runtime",
+    *(f"refluid.ops.{f}" for f in _FAMILIES.split()),
+)
 """Whose operators are tested on the device's arrays."""
 
 ON_THE_HOST = {
     "beam_search_decode": "it follows each hypothesis back in Python",
     "edit_distance": "it needs a running minimum, which CuPy lacks",
+    "pyramid_hash": "it reads its filters byte by byte",
     "tdm_sampler": "it draws from Fluid's generator, node by node",
 }
 

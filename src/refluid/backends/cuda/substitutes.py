@@ -54,10 +54,14 @@ def _reduce_segments(how: int) -> Callable[..., Any]:
 
 
 def _take(x: Any, index: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Any:
-    """CuPy's wraps an index that is out of range round."""
-    index, length = cupy().asarray(index), x.size if axis is None else x.shape[axis]
+    """CuPy's wraps an index that is out of range round. One on the host is checked there."""
+    index, length = (
+        index if hasattr(index, "shape") else np.asarray(index),
+        x.size if axis is None else x.shape[axis],
+    )
     if mode == "raise" and ((index < -length) | (index >= length)).any().item():
         raise IndexError(f"an index is out of bounds for an axis of size {length}")
+    index = cupy().asarray(index)
     return x.take(index.clip(0, length - 1) if mode == "clip" else index, axis, out)
 
 

@@ -13,4 +13,6 @@ from refluid.backends.cuda.kernels import (
     sequences,
     softmax,
     sources,
+    tagging,
+    tensor_arrays,
 )

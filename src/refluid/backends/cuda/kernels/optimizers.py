@@ -14,7 +14,7 @@ from refluid.backends.cuda.sums import tickets
 from refluid.compiler.fusion.programs import by_slot
 from refluid.compiler.unsupported import require
 from refluid.ir import VarType
-from refluid.values import Array, SparseRows, Spec
+from refluid.values import SparseRows
 
 _OPTIMIZERS = Module("optimizers")
 _ENTRIES, _WORDS = 48, 9  # in a table and in an entry. A launch carries at most 4 KB
@@ -27,43 +27,37 @@ _SLOTS = {  # in the order of an Entry
 }
 
 
-@kernel_for("sgd")
-def sparse_descent(op: Any, grad: Spec) -> Callable[..., Any]:
-    require(grad.kind == VarType.SELECTED_ROWS, "its gradient is dense")
-    return lambda param, learning_rate, grad: add_sparse(param, grad, learning_rate)
-
-
 @kernel_for(*JOINED, *(f"joint_{name}" for name in JOINED))
 def update(op: Any, *inputs: Any) -> Callable[..., Any]:
     one = op.one if isinstance(op, JointUpdate) else op
     specs = dict(zip(op.inputs, by_slot(op, inputs)))
-    kinds = {grad.kind for grad in specs["Grad"]}
-    is_sparse = VarType.SELECTED_ROWS in kinds
-    require(len(kinds) == 1, "only some of its gradients are sparse")
-    require(not (is_sparse and getattr(one, "lazy_mode", False)), "it updates only some rows")
+    are_dense = all(grad.kind == VarType.LOD_TENSOR for grad in specs["Grad"])
+    require(are_dense or not getattr(one, "lazy_mode", False), "it updates only some rows")
     constants = {"ENTRIES": _ENTRIES, "CHUNK": _CHUNK}
     function = _OPTIMIZERS.function(one.type, specs["Param"][0].dtype, **constants)
-    settings = _settings(one, is_sparse)
+    settings = _settings(one)
+
+    def launch(entries: list[tuple[Any, ...]], were_sparse: bool) -> None:
+        for start in range(0, len(entries), _ENTRIES):
+            blocks, table = _table(some := entries[start : start + _ENTRIES])
+            function(blocks, table, len(some), *settings(were_sparse))
 
     def run(*inputs: Any) -> tuple[Any, ...]:
         given = dict(zip(op.inputs, by_slot(op, inputs)))
-        given["Grad"] = [*map(_dense, given["Grad"])]
         for array in (array for slot in op.updates.values() for array in given[slot]):
             array.forget_host()
         entries = [*zip(*(given[slot] for slot in _SLOTS[one.type]))]
-        for start in range(0, len(entries), _ENTRIES):
-            some = entries[start : start + _ENTRIES]
-            blocks, table = _table(some)
-            function(blocks, table, len(some), *settings())
+        launch([entry for entry in entries if not isinstance(entry[1], SparseRows)], False)
+        for param, grad, rate, *state in (e for e in entries if isinstance(e[1], SparseRows)):
+            if one.type == "sgd":
+                add_sparse(param, grad, rate)
+            else:
+                launch(
+                    [(param, add_sparse(zeros(param.shape, param.dtype), grad), rate, *state)], True
+                )
         return tuple([given[slot][0] if op is one else given[slot] for slot in op.updates.values()])
 
     return run
-
-
-def _dense(grad: Any) -> Array:
-    if not isinstance(grad, SparseRows):
-        return grad
-    return add_sparse(zeros((grad.height, *grad.values.shape[1:]), grad.values.dtype), grad)
 
 
 def _table(entries: list[tuple[Any, ...]]) -> tuple[int, np.ndarray]:
@@ -75,11 +69,11 @@ def _table(entries: list[tuple[Any, ...]]) -> tuple[int, np.ndarray]:
     return blocks, by_value(words, _ENTRIES * _WORDS)
 
 
-def _settings(op: Any, is_sparse: bool) -> Callable[[], tuple[Any, ...]]:
-    """The arguments after the table."""
+def _settings(op: Any) -> Callable[[bool], tuple[Any, ...]]:
+    """The arguments after the table, given whether the gradients were sparse."""
     if op.type == "adam":
         check = faults.Check(op, _BAD_POWER)
-        numbers = np.float64(op.beta1), np.float64(op.beta2), op.epsilon, is_sparse
-        return lambda: (*check.arguments(), *numbers, tickets())
+        numbers = np.float64(op.beta1), np.float64(op.beta2), op.epsilon
+        return lambda were_sparse: (*check.arguments(), *numbers, were_sparse, tickets())
     more = (op.mu, op.use_nesterov) if op.type == "momentum" else ()
-    return lambda: (faults.record(), *more)
+    return lambda were_sparse: (faults.record(), *more)

@@ -1,9 +1,11 @@
-"""Joining and splitting in one launch, transposing in none, and the gradient of tiling."""
+"""Joining and splitting in one launch, transposing in none, and gradients that repeat or sum."""
 
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
+
+import numpy as np
 
 from refluid.backends.cuda.array import empty
 from refluid.backends.cuda.kernels.table import kernel_for, require_floats
@@ -26,73 +28,75 @@ def move_pieces(whole: Any, pieces: Sequence[Any], rows: int, joins: bool) -> No
         function(blocks, by_value(words, _MOST_PIECES * _WORDS), rows, starts[-1], joins, whole)
 
 
-def _joiner(op: Any, whole: Spec) -> Callable[[list[Array]], Array]:
+def _joiner(axis: int, whole: Spec) -> Callable[[list[Array]], Array]:
     require_floats(whole)
+    rows = math.prod(whole.shape[:axis])
 
-    def join(pieces: list[Array]) -> Array:
-        move_pieces(out := empty(whole.shape, whole.dtype), pieces, _rows(op, whole), True)
+    def join(x: list[Array]) -> Array:
+        move_pieces(out := empty(whole.shape, whole.dtype), x, rows, True)
         return out
 
     return join
 
 
-def _splitter(op: Any, whole: Spec, specs: list[Spec]) -> Callable[[Array], list[Array]]:
+def _splitter(axis: int, whole: Spec, specs: list[Spec]) -> Callable[[Array], list[Array]]:
     require_floats(whole)
+    rows = math.prod(whole.shape[:axis])
 
     def split(x: Array) -> list[Array]:
         pieces = [empty(spec.shape, x.dtype) for spec in specs]
-        move_pieces(x, pieces, _rows(op, whole), False)
+        move_pieces(x, pieces, rows, False)
         return pieces
 
     return split
 
 
-def _rows(op: Any, whole: Spec) -> int:
-    return math.prod(whole.shape[: op.axis])
-
-
 @kernel_for("concat")
 def concat(op: Any, out: Spec) -> Callable[..., Any]:
-    join = _joiner(op, out)
-    return lambda x: join(x)
+    return _joiner(op.axis, out)
+
+
+@kernel_for("joined_rows")
+def joined_rows(op: Any, out: Spec) -> Callable[..., Any]:
+    return _joiner(0, out)
 
 
 @kernel_for("stack")
 def stack(op: Any, y: Spec) -> Callable[..., Any]:
-    return concat(op, y)
+    return _joiner(op.axis, y)
 
 
 @kernel_for("split_backward")
 def split_backward(op: Any, x: Spec) -> Callable[..., Any]:
-    join = _joiner(op, x)
+    join = _joiner(op.axis, x)
     return lambda d_out: join(d_out)
 
 
 @kernel_for("unstack_backward")
 def unstack_backward(op: Any, x: Spec) -> Callable[..., Any]:
-    join = _joiner(op, x)
+    join = _joiner(op.axis, x)
     return lambda d_y: join(d_y)
 
 
 @kernel_for("split")
 def split(op: Any, x: Spec, out: list[Spec]) -> Callable[..., Any]:
-    return _splitter(op, x, out)
+    return _splitter(op.axis, x, out)
 
 
 @kernel_for("unstack")
 def unstack(op: Any, x: Spec, y: list[Spec]) -> Callable[..., Any]:
-    return _splitter(op, x, y)
+    return _splitter(op.axis, x, y)
 
 
 @kernel_for("concat_backward")
 def concat_backward(op: Any, x: list[Spec], d_out: Spec) -> Callable[..., Any]:
-    cut = _splitter(op, d_out, x)
+    cut = _splitter(op.axis, d_out, x)
     return lambda d_out: cut(d_out)
 
 
 @kernel_for("stack_backward")
 def stack_backward(op: Any, x: list[Spec], d_y: Spec) -> Callable[..., Any]:
-    cut = _splitter(op, d_y, x)
+    cut = _splitter(op.axis, d_y, x)
     return lambda d_y: cut(d_y)
 
 
@@ -100,6 +104,12 @@ def stack_backward(op: Any, x: list[Spec], d_y: Spec) -> Callable[..., Any]:
 def strided_view(op: Any) -> Callable[..., Any]:
     """cuBLAS can often take it as it lies. Any other kernel makes it contiguous."""
     return lambda x: x.transpose(op.axis)
+
+
+@kernel_for("mean_backward")
+def spread_mean(op: Any, x: Spec) -> Callable[..., Any]:
+    count = math.prod(x.shape)
+    return lambda d_out: np.broadcast_to(d_out.reshape(1), x.shape) / count
 
 
 @kernel_for("expand_backward")

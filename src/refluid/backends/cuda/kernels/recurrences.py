@@ -1,207 +1,217 @@
-"""GRU and LSTM. A step is a matrix product and a kernel, on rows that were sorted by time."""
+"""GRU and LSTM, each as one launch with a block for each sequence, unless the layer is too wide."""
 
-from itertools import pairwise
-from types import MethodType
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refluid.backends.cuda.array import DeviceArray, contiguous
-from refluid.backends.cuda.kernels.table import kernel_for
+from refluid.backends.cuda.array import empty
+from refluid.backends.cuda.cublas import bindings, matmul
+from refluid.backends.cuda.kernels import wide_recurrences as wide
+from refluid.backends.cuda.kernels.embedding import lookup
+from refluid.backends.cuda.kernels.table import kernel_for, require_floats
 from refluid.backends.cuda.launch import Module
+from refluid.backends.cuda.offsets import offsets
+from refluid.compiler.unsupported import require
 from refluid.ops import sequences
-from refluid.ops.recurrent.common import ACTIVATIONS, CLAMPED_SIGMOID, earlier, steps
-from refluid.ops.recurrent.gru import _halves, gru
-from refluid.ops.recurrent.lstm import lstm
+from refluid.ops.math.mul import as_matrix
+from refluid.ops.recurrent.gru import GruCell, _halves
 from refluid.values import Array, Level, Spec
-from refluid.values.device import cupy
 
-_STEPS = Module("steps")
-
-
-class _Schedule:
-    """Puts rows in the order of time and states in that of length, so a step takes only slices.
-
-    Its methods take the operators' arrays and give CuPy's, or the other way round.
-    """
-
-    def __init__(self, level: Level, reverse: bool) -> None:
-        rows = [np.arange(0), *(at for _, at in steps(level, reverse))]
-        self.spans = [slice(*bounds) for bounds in pairwise(np.cumsum(list(map(len, rows))))]
-        self._rows, self._states = contiguous(np.concatenate(rows)), contiguous(level.by_length)
-
-    def by_time(self, rows: Array | None) -> Any:
-        return None if rows is None else contiguous(rows).take(self._rows, 0)
-
-    def by_length(self, first: Array | None, like: Any) -> Any:
-        """Zeros, as wide as `like`, unless states are given."""
-        if first is None:
-            return cupy().zeros((len(self._states), like.shape[1]), like.dtype)
-        return contiguous(first).take(self._states, 0)
-
-    def rows(self, by_time: Any) -> Any:
-        return _unsorted(by_time, self._rows)
-
-    def states(self, by_length: Any) -> Any:
-        return _unsorted(by_length, self._states)
+_GRU, _LSTM = Module("gru"), Module("lstm")
+MOST_THREADS = 1024
+_REGISTERS = 1 << 16  # of a block
+_MOST_REGISTERS, _SPARE_REGISTERS = 255, 40  # of a thread; and those that hold no weight
 
 
-def _always(*op_types: str) -> Any:
-    """Register a function that is written like `run`, and needs no preparing."""
-
-    def register(run: Any) -> Any:
-        def product_for_each_step(op: Any) -> Any:
-            return MethodType(run, op)
-
-        kernel_for(*op_types)(product_for_each_step)
-        return run
-
-    return register
+def is_resident(n: int, gates: int, dtype: np.dtype) -> bool:
+    """Whether a thread's weights fit in its registers. Warps get those in fours."""
+    registers, threads = n * dtype.itemsize // 4 + _SPARE_REGISTERS, -(-n * gates // 128) * 128
+    return registers <= min(_REGISTERS // threads, _MOST_REGISTERS)
 
 
-def _unsorted(values: Any, order: Any) -> DeviceArray:
-    out = cupy().empty_like(values)
-    out[order] = values
-    return DeviceArray(out)
+class _Cell:
+    """The kernels of one layer, for one batch. Without a level, each row takes one step."""
+
+    def __init__(self, op: Any, x: Spec, weight: Spec, level: Level | None) -> None:
+        require_floats(x, weight)
+        bindings()
+        is_gru, (self.n, self.threads) = isinstance(op, GruCell), weight.shape
+        self.fits, self.level, self.dtype = self.threads <= MOST_THREADS, level, weight.dtype
+        self.count, self.rows = level.count if level else x.shape[0], x.shape[0]
+        gates = 3 if is_gru else 4
+        self._is_resident = is_resident(self.n, gates, self.dtype)
+        constants = {"N": self.n, "GATES": gates, "RESIDENT": self._is_resident}
+        self._function = partial(
+            (_GRU if is_gru else _LSTM).function, dtype=self.dtype, **constants
+        )
+        self._settings = *wide.activation_codes(op), op.origin_mode if is_gru else op.use_peepholes
+
+    def launch(self, name: str, reverse: bool, *arguments: Any) -> None:
+        given = self.level and offsets(self.level), reverse, *self._settings, *arguments
+        self._function(name)(self.count, *given, threads=self.threads)
+
+    def by_row(self, *widths: int) -> list[Array]:
+        return [empty((self.rows, width), self.dtype) for width in widths]
+
+    def by_sequence(self, *widths: int) -> list[Array]:
+        return [empty((self.count, width), self.dtype) for width in widths]
+
+    def for_backward(self, weight: Array) -> Array:
+        if self._is_resident:
+            return weight
+        self._function("transpose").each(weight.size, weight, out := empty(weight.size, self.dtype))
+        return out
 
 
-def _codes(cell: Any) -> list[int]:
-    """The numbers by which `activations.cu` knows a cell's activations."""
-    known = [*ACTIVATIONS.values(), CLAMPED_SIGMOID]
-    return [known.index(each) for each in cell.activations()]
+def _narrow(op: Any, input: Spec, weight: Spec) -> _Cell:
+    is_one_step = op.type.startswith("gru_unit")
+    cell = _Cell(op, input, weight, None if is_one_step else sequences(input, "Input"))
+    require(cell.fits, "it is too wide for one block")
+    return cell
 
 
-def _gru_step(self: Any, halves: Any, h: Any, gates: Any, reset_h: Any, following: Any) -> None:
-    """Activates `gates` in place, and fills the two arrays after it."""
-    (gate, candidate), shape = _codes(self), (h.size, h.shape[1])
-    _STEPS.each("gru_gates", *shape, gate, h @ halves[0], h, gates, reset_h)
-    product = reset_h @ halves[1]
-    _STEPS.each("gru_state", *shape, candidate, self.origin_mode, product, h, gates, following)
+def _gru(cell: _Cell, reverse: bool, x: Array, h0: Any, weight: Array, bias: Any) -> list[Array]:
+    made = cell.by_row(cell.n, 3 * cell.n, cell.n)
+    cell.launch("forward", reverse, h0, x, None, bias, weight, cell.n, 0, *made)
+    return made
 
 
-@_always("gru_unit")
-def _gru_unit(self: Any, input: Array, hidden_prev: Array, weight: Array, bias: Any) -> Any:
-    gates, h = contiguous(input + (0 if bias is None else bias)), contiguous(hidden_prev)
-    made = gates, cupy().empty_like(h), cupy().empty_like(h)
-    _gru_step(self, _halves(contiguous(weight)), h, *made)
-    return tuple(map(DeviceArray, made))
+def _gru_back(op: Any, cell: _Cell, reverse: bool, h0: Any, weight: Array, *known: Any) -> Any:
+    n = cell.n
+    (before, d_x), (d_h0, d_bias) = cell.by_row(2 * n, 3 * n), cell.by_sequence(n, 3 * n)
+    given = h0, cell.for_backward(weight), *known
+    cell.launch("backward", reverse, *given, before, d_x, d_h0, d_bias)
+    d_weight = None
+    if "d_weight" in op.wanted:
+        d_weight = gru_weight_gradient(before[:, :n], before[:, n:], d_x)
+    return d_x, d_h0, d_weight, d_bias.sum(0, keepdims=True) if "d_bias" in op.wanted else None
 
 
-@_always("gru")
-def _gru(self: gru, input: Array, input_spec: Spec, h0: Any, weight: Array, bias: Any) -> Any:
-    schedule = _Schedule(sequences(input_spec, "Input"), self.is_reverse)
-    gates, halves = (
-        schedule.by_time(input + (0 if bias is None else bias)),
-        _halves(contiguous(weight)),
+def gru_weight_gradient(h: Array, reset_h: Array, d_x: Array) -> Array:
+    n = h.shape[1]
+    both, candidate = _halves(d_weight := empty((n, 3 * n), h.dtype))
+    matmul(h.T, d_x[:, : 2 * n], out=both)
+    matmul(reset_h.T, d_x[:, 2 * n :], out=candidate)
+    return d_weight
+
+
+@kernel_for("gru")
+def gru(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    cell = _Cell(op, input, weight, level := sequences(input, "Input"))
+    forward = partial(_gru, cell) if cell.fits else partial(wide.gru_steps, op, level)
+
+    def run(input: Array, h0: Array | None, weight: Array, bias: Array | None) -> Any:
+        hidden, gates, reset_h = forward(op.is_reverse, input, h0, weight, bias)
+        return hidden, gates, reset_h, hidden
+
+    return run
+
+
+@kernel_for("gru_backward")
+def gru_backward(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    back = partial(_gru_back, op, _narrow(op, input, weight), op.is_reverse)
+    return lambda h0, weight, hidden, batch_gate, d_hidden: back(
+        h0, weight, hidden, batch_gate, d_hidden
     )
-    hidden, reset_h = (cupy().empty((len(input), len(weight)), input.dtype) for _ in range(2))
-    h = schedule.by_length(h0, hidden)
-    for at in schedule.spans:
-        _gru_step(self, halves, h[: at.stop - at.start], gates[at], reset_h[at], h := hidden[at])
-    hidden = schedule.rows(hidden)
-    return hidden, schedule.rows(gates), schedule.rows(reset_h), hidden
 
 
-@_always("gru_backward")
-def _gru_backward(
-    self: gru,
-    input_spec: Spec,
-    h0: Array | None,
-    weight: Array,
-    hidden: Array,
-    batch_gate: Array,
-    d_hidden: Array,
-) -> Any:
-    level = sequences(input_spec, "Input")
-    schedule, old = _Schedule(level, self.is_reverse), earlier(hidden, h0, level, self.is_reverse)
-    gate, candidate = _codes(self)
-    (w_both, w_candidate), n = _halves(contiguous(weight)), len(weight)
-    gates, h, d_next = map(schedule.by_time, (batch_gate, old, d_hidden))
-    d_gates, d_state = cupy().empty_like(gates), schedule.by_length(None, h)
-    for at in reversed(schedule.spans):
-        d_h, d_g, known = d_state[: at.stop - at.start], d_gates[at], (gates[at], h[at])
-        settings = gate, candidate, self.origin_mode
-        _STEPS.each("gru_state_back", d_h.size, n, *settings, *known, d_next[at], d_h, d_g)
-        d_reset_h = d_g[:, 2 * n :] @ w_candidate.T
-        _STEPS.each("gru_gates_back", d_h.size, n, gate, *known, d_reset_h, d_h, d_g)
-        d_h += d_g[:, : 2 * n] @ w_both.T
-    d_input = schedule.rows(d_gates)
-    d_weight = self.weight_gradient(batch_gate, old, d_input)
-    return d_input, schedule.states(d_state), d_weight, d_input.sum(0, keepdims=True)
+@kernel_for("gru_unit")
+def gru_unit(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    cell = _narrow(op, input, weight)
+
+    def run(input: Array, hidden_prev: Array, weight: Array, bias: Array | None) -> Any:
+        hidden, gates, reset_h = _gru(cell, False, input, hidden_prev, weight, bias)
+        return gates, reset_h, hidden
+
+    return run
 
 
-def _lstm_settings(self: lstm, bias: Array) -> tuple[Any, ...]:
-    peepholes = contiguous(self.split_bias(bias)[1])
-    return peepholes.shape[1], *_codes(self)[:3], peepholes
-
-
-@_always("lstm")
-def _lstm(
-    self: lstm, input: Array, input_spec: Spec, h0: Any, c0: Any, weight: Array, bias: Array
-) -> Any:
-    schedule = _Schedule(sequences(input_spec, "Input"), self.is_reverse)
-    gates, w = schedule.by_time(input + self.split_bias(bias)[0]), contiguous(weight)
-    hidden, cell = (cupy().empty((len(input), len(weight)), input.dtype) for _ in range(2))
-    h, c, settings = (
-        schedule.by_length(h0, hidden),
-        schedule.by_length(c0, cell),
-        _lstm_settings(self, bias),
+@kernel_for("gru_unit_backward")
+def gru_unit_backward(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    back = partial(_gru_back, op, _narrow(op, input, weight), False)
+    return lambda hidden_prev, weight, gate, d_hidden: back(
+        hidden_prev, weight, None, gate, d_hidden
     )
-    for at in schedule.spans:
-        product, old_c, c, h = h[: at.stop - at.start] @ w, c, cell[at], hidden[at]
-        _STEPS.each("lstm_step", h.size, *settings, product, old_c, gates[at], c, h)
-    cell = schedule.rows(cell)
-    return schedule.rows(hidden), cell, schedule.rows(gates), cell
 
 
-@_always("lstm_backward")
-def _lstm_backward(
-    self: lstm,
-    input_spec: Spec,
-    h0: Array | None,
-    c0: Array | None,
-    weight: Array,
-    bias: Array,
-    hidden: Array,
-    cell: Array,
-    batch_gate: Array,
-    d_hidden: Array,
-    d_cell: Array | None = None,
-) -> Any:
-    level = sequences(input_spec, "Input")
-    schedule, w, settings = (
-        _Schedule(level, self.is_reverse),
-        contiguous(weight),
-        _lstm_settings(self, bias),
-    )
-    old_h, old_c = (earlier(*pair, level, self.is_reverse) for pair in ((hidden, h0), (cell, c0)))
-    known = list(map(schedule.by_time, (batch_gate, old_c, cell, d_hidden, d_cell)))
-    d_gates = cupy().empty_like(known[0])
-    d_h, d_c = schedule.by_length(None, hidden), schedule.by_length(None, cell)
-    for at in reversed(schedule.spans):
-        going, now = at.stop - at.start, [None if rows is None else rows[at] for rows in known]
-        _STEPS.each("lstm_step_back", d_c[:going].size, *settings, *now, d_h, d_c, d_gates[at])
-        d_h[:going] = d_gates[at] @ w.T
-    d_x = schedule.rows(d_gates)
-    d_bias = self.bias_gradient(d_x, old_c, cell)
-    return d_x, schedule.states(d_h), schedule.states(d_c), old_h.T @ d_x, d_bias
+@kernel_for("gru_weight_gradient")
+def gru_weight_gradient_of_steps(op: Any, hidden_prev: Spec) -> Callable[..., Any]:
+    n, _ = hidden_prev.shape[1], bindings()
+
+    def run(gate: Array, hidden_prev: Array, d_input: Array) -> Array:
+        return gru_weight_gradient(hidden_prev, gate[:, n : 2 * n] * hidden_prev, d_input)
+
+    return run
 
 
-@_always("projected_gru", "projected_lstm")
-def _projected(
-    self: Any,
-    x: Array,
-    ids: Any,
-    projection: Any,
-    shift: Any,
-    weight: Any,
-    bias: Any,
-    out_spec: Spec,
-) -> Any:
-    def hidden(gates: Array, spec: Spec, w: Array, b: Any, reverse: bool) -> Any:
-        attrs = self.attrs | {"is_reverse": reverse}
-        if self.type == "projected_gru":
-            return _gru(gru(attrs), gates, spec, None, w, b)[0]
-        return _lstm(lstm(attrs), gates, spec, None, None, w, b)[0]
+@kernel_for("lstm")
+def lstm(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    cell = _Cell(op, input, weight, level := sequences(input, "Input"))
 
-    return self.replace(hidden=hidden).run(x, ids, projection, shift, weight, bias, out_spec)
+    def run(input: Array, h0: Array | None, c0: Array | None, weight: Array, bias: Array) -> Any:
+        if cell.fits:
+            hidden, gates, cells = made = cell.by_row(cell.n, 4 * cell.n, cell.n)
+            given = h0, c0, input, None, bias, weight, cell.n, 0
+            cell.launch("forward", op.is_reverse, *given, *made)
+        else:
+            inputs = input, h0, c0, weight, bias
+            hidden, gates, cells = wide.lstm_steps(op, level, op.is_reverse, *inputs)
+        return hidden, cells, gates, cells
+
+    return run
+
+
+@kernel_for("lstm_backward")
+def lstm_backward(op: Any, input: Spec, weight: Spec) -> Callable[..., Any]:
+    layer, n = _narrow(op, input, weight), weight.shape[0]
+
+    def run(
+        h0: Array | None,
+        c0: Array | None,
+        weight: Array,
+        bias: Array,
+        hidden: Array,
+        cell: Array,
+        batch_gate: Array,
+        d_hidden: Array,
+        d_cell: Array | None,
+    ) -> Any:
+        (before, d_x), (d_h0, d_c0, d_bias) = (
+            layer.by_row(n, 4 * n),
+            layer.by_sequence(n, n, bias.size),
+        )
+        known = h0, c0, bias, layer.for_backward(weight), hidden, cell, batch_gate, d_hidden, d_cell
+        layer.launch("backward", op.is_reverse, *known, before, d_x, d_h0, d_c0, d_bias)
+        return d_x, d_h0, d_c0, matmul(before.T, d_x), d_bias.sum(0, keepdims=True)
+
+    return run
+
+
+kernel_for("gru_backward")(wide.gru_steps_back)
+kernel_for("lstm_backward")(wide.lstm_steps_back)
+
+
+@kernel_for("projected_gru", "projected_lstm")
+def projected(
+    op: Any, x: Spec, ids: Spec | None, weight: list[Spec], out: Spec
+) -> Callable[..., Any]:
+    cell = _Cell(op, out, weight[0], level := sequences(out, "Input"))
+    is_gru, take = isinstance(op, GruCell), lookup(op, x, ids) if ids else None
+    firsts = [None] * (1 if is_gru else 2)
+
+    def run(x: Array, ids: Any, projection: Any, shift: Any, weight: Any, bias: Any) -> Array:
+        x, hidden = take(x, ids) if take else as_matrix(x, 1), empty(out.shape, out.dtype)
+        for index, (reverse, p, s, w, b) in enumerate(op.branches(projection, shift, weight, bias)):
+            gates, column = matmul(x, p), index * cell.n
+            if cell.fits:
+                place = out.shape[1], column, hidden
+                cell.launch("forward", reverse, *firsts, gates, s, b, w, *place, None, None)
+            else:
+                steps: Any = wide.gru_steps if is_gru else wide.lstm_steps
+                states = steps(op, level, reverse, gates if s is None else gates + s, *firsts, w, b)
+                hidden[:, column : column + cell.n] = states[0]
+        return hidden
+
+    return run
