@@ -1,3 +1,5 @@
+import signal
+
 import hypothesis
 import pytest
 
@@ -6,6 +8,7 @@ from refluid.compiler import pipeline, unsupported
 from refluid.compiler.graph.verifier import verify
 from refluid.runtime import eager, step
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 pipeline.observers.append(lambda name, graph: verify(graph))
 
 hypothesis.settings.register_profile(

@@ -27,9 +27,9 @@ from refluid import fluid
 from refluid.autodiff.rules import NoDerivative, need_derivative
 from refluid.compiler import unsupported
 from refluid.ops import Context, apply_all, lookup
-from refluid.runtime.eager import tape_gradients
 from refluid.runtime.feeding import feed_value
 from refluid.runtime.plan import Plan
+from refluid.runtime.tape import tape_gradients
 from refluid.values import SparseRows
 
 

@@ -87,7 +87,7 @@ def test_what_stops_an_import_is_set_apart(tmp_path):
 from collections import Iterable
 from paddle.fluid.communicator import Communicator
 fluid.load_op_library('a.so')
-def f(x, default=fluid.contrib.layers.rank_attention):
+def f(x, default=fluid.contrib.Compressor):
     import absent_extra
     return np.float, np.float32, yaml.load(x), yaml.load(x, yaml.Loader), x.tostring()
 """
@@ -99,7 +99,7 @@ def f(x, default=fluid.contrib.layers.rank_attention):
             "a.py:1: absent_package is not installed",
             "a.py:2: collections.Iterable needs --legacy",
             "a.py:4: paddle.fluid.load_op_library is missing",
-            "a.py:5: paddle.fluid.contrib.layers.rank_attention is missing",
+            "a.py:5: paddle.fluid.contrib.Compressor is missing",
             MENTIONED,
             "a.py:3: paddle.fluid.communicator.Communicator is missing",
             "a.py:6: absent_extra is not installed",
@@ -127,8 +127,8 @@ with contextlib.suppress(AttributeError):
     fluid.core.ops
 if sys.version_info[0] == 2:
     import Queue
-if hasattr(fluid.contrib.layers, "rank_attention"):
-    fluid.contrib.layers.rank_attention()
+if hasattr(fluid.contrib, "Compressor"):
+    fluid.contrib.Compressor()
 np.int = int
 def f():
     return np.int, paddle.nn.Linear, fluid.layers.no_such_layer

@@ -65,6 +65,7 @@ class Backend:
     kernels: KernelTable
     passes: Sequence[Pass] = ()  # run after the common ones
     array_type: type = np.ndarray
+    compiles_tapes = False  # whether an imperative backward pass that repeats becomes a graph
 
     def reference(self, op: Op) -> Callable[..., Any]:
         """The operator's own kernel, as a bound method that takes this back end's arrays.

@@ -30,7 +30,8 @@ class Signature:
     """
 
     def __init__(self, op: type[Op], inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
-        self.op, self.inputs, self.outputs = op, _spans(inputs), _spans(outputs)
+        self.op: Any = op
+        self.inputs, self.outputs = _spans(inputs), _spans(outputs)
         self.input_count, self.output_count = sum(inputs.values()), sum(outputs.values())
         # Where each part of what a kernel returns goes. That of a `many` slot is a list.
         self.returned = [
@@ -135,9 +136,9 @@ class Binding:
 
     def tensors(self, returned: Any) -> Values:
         """The outputs, from what the kernel returned."""
-        if self.known and type(returned) is np.ndarray and len(self.outputs) == 1:
-            if self.signature.returned[0][0] and self.outputs[0]:
-                return [tuple.__new__(Tensor, (returned, self.outputs[0], None))]
+        is_single = self.known and type(returned) is np.ndarray and len(self.outputs) == 1
+        if is_single and self.signature.returned[0][0] and self.outputs[0]:
+            return [tuple.__new__(Tensor, (returned, self.outputs[0], None))]
         return [*map(_as_tensor, self.signature.flattened(returned), self.outputs)]
 
     def _prepare(self, kernel: Kernel, indices: Sequence[int], constants: Sequence[Any]) -> Any:
@@ -171,7 +172,7 @@ def _spans(counts: Mapping[str, int]) -> dict[str, range]:
 
 
 @lru_cache(4096)
-def _arguments_of(op: type[Op], source: Any) -> Sequence[Argument]:
+def _arguments_of(op: Any, source: Any) -> Sequence[Argument]:
     """Those of a method, or of a closure by its code, since each `prepare` makes a new one."""
     if type(source) is not CodeType:
         return arguments(op, source)

@@ -2,26 +2,27 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from refluid.autodiff.rules import apply_vjp, slots_kept
-from refluid.autodiff.walk import walk_backward
+from refluid.autodiff.rules import slots_kept
 from refluid.backends import Backend, backend_for
 from refluid.backends.caching import Cell, lru_cells
 from refluid.compiler.pipeline import optimizing
-from refluid.ir import EnforceNotMet, VarDesc, VarType, calling_site
-from refluid.ops import GRAD, Context, Op, Value, add_values
+from refluid.ir import EnforceNotMet, VarDesc, calling_site
+from refluid.ops import Context, Op, Value
+from refluid.ops.composite import Composite
 from refluid.ops.definition import argument_name
 from refluid.ops.inference import explain, is_to_be_explained
 from refluid.ops.tensor.fill import Listed
-from refluid.ops.tracing import Slots, process_tracer, tracing
+from refluid.ops.tracing import Slots
 from refluid.runtime.binding import Values
+from refluid.runtime.interpreter import shape_only
 from refluid.runtime.step import Step
-from refluid.values import Array, CPUPlace, Place, Spec, Tensor
+from refluid.values import Array, CPUPlace, Place, Tensor
 
 
 class AutogradMeta:
@@ -94,7 +95,9 @@ class Call:
         self.results = [i for i, slot in enumerate(self.writes) if slot in op.results]
 
         kind: Any = type(op)
-        self.kept = slots_kept(kind) if self.sources else frozenset()
+        kept = slots_kept(kind) if self.sources else frozenset()
+        self.kept_inputs = [slot in kept for slot in self.reads]
+        self.kept_outputs = [slot in kept for slot in self.writes]
 
         wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
         given = {slot: len(values) for slot, values in inputs.items()}
@@ -103,10 +106,11 @@ class Call:
     def run(self, values: list[Eager], out: Slots, context: Context) -> Values:
         op, backend = self.step.op, self.step.backend
         with backend.running(context.place):
+            tensors = []
             for value in values:  # a variable moves to a device when it is first used there
                 if value.tensor and type(value.tensor[0]) is not backend.array_type:
                     value.tensor = backend.adopt(value.tensor)
-            tensors = [value.tensor for value in values]
+                tensors.append(value.tensor)
             if op.updates:
                 self._prepare_updates(tensors, values, out)
             binding = self.step.bind(tensors)
@@ -142,21 +146,17 @@ class Call:
 class TapeNode:
     """One recorded operator. It refers to its outputs weakly, so the tape has no cycles."""
 
+    __slots__ = ("call", "inputs", "metas", "op", "outputs", "sources", "time")
     _clock = itertools.count()
 
-    def __init__(self, op: Op, call: Call, values: list[Eager], made: list[Tensor | None]) -> None:
-        kept = call.kept
+    def __init__(self, op: Op, call: Call, values: list[Eager], made: Values) -> None:
+        """A tensor whose data no gradient reads is saved without it."""
         self.op, self.call, self.time = op, call, next(self._clock)
-        self.inputs = [
-            (
-                _saved(v.tensor, s in kept)
-                if v.borrowed is None or s not in kept
-                else v.snapshot(),
-                v.autograd,
-            )
-            for s, v in zip(call.reads, values)
-        ]
-        self.outputs = [_saved(tensor, slot in kept) for slot, tensor in zip(call.writes, made)]
+        self.inputs: list[tuple[Tensor | None, AutogradMeta]] = []
+        for is_kept, value in zip(call.kept_inputs, values):
+            tensor = value.snapshot() if is_kept else shape_only(value.tensor)
+            self.inputs.append((tensor, value.autograd))
+        self.outputs = [t if kept else shape_only(t) for kept, t in zip(call.kept_outputs, made)]
         self.sources = [values[index].autograd for index in call.sources]
         self.metas: list[Callable[[], AutogradMeta | None]] = [NoneType] * len(made)
 
@@ -164,25 +164,21 @@ class TapeNode:
     def results(self) -> list[AutogradMeta]:
         return [autograd for index in self.call.results if (autograd := self.metas[index]())]
 
-    def values(self) -> tuple[Slots, Slots]:
-        """The inputs and the outputs by slot, as a gradient rule takes them."""
-        inputs, outputs = [_restored(*saved) for saved in self.inputs], []
+    def values(self) -> list[Eager]:
+        """The inputs and then the outputs, as a gradient rule takes them."""
+        values = [Eager(restored(tensor, meta), meta) for tensor, meta in self.inputs]
         for index, tensor in enumerate(self.outputs):
-            if (autograd := self.metas[index]()) is None:
-                autograd = AutogradMeta(self, stop_gradient=index not in self.call.results)
-                self.metas[index] = weakref.ref(autograd)
-            outputs.append(Eager(tensor, autograd))
-        return (
-            {slot: inputs[span] for slot, span in self.call.input_spans.items()},
-            {slot: outputs[span] for slot, span in self.call.spans.items()},
-        )
+            if (meta := self.metas[index]()) is None:
+                meta = AutogradMeta(self, stop_gradient=index not in self.call.results)
+                self.metas[index] = weakref.ref(meta)
+            values.append(Eager(tensor, meta))
+        return values
 
     def release(self) -> None:
         self.inputs, self.outputs, self.sources, self.metas = [], [], [], []
 
 
 _calls = lru_cells(1024)
-_PARTS_HELD = 4
 
 
 class EagerTracer:
@@ -197,9 +193,11 @@ class EagerTracer:
         self.context, self.backend = Context(place=place), backend_for(place)
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
+        if isinstance(op, Composite):
+            return op.expand(self, inputs, out)
         if op.extends:
             inputs = inputs | {slot: out.get(output, []) for slot, output in op.extends.items()}
-        call, values = self._call(op, inputs, out), [v for vs in inputs.values() for v in vs]
+        call, values = self._call(op, inputs, out), [*itertools.chain(*inputs.values())]
         try:
             made = call.run(values, out, self.context)
         except Exception as error:
@@ -208,8 +206,10 @@ class EagerTracer:
             raise _explained(error, op, inputs) from None
 
         node = None
-        if self.recording and False in [values[i].autograd.stop_gradient for i in call.sources]:
-            node = TapeNode(op, call, values, made)
+        for index in call.sources if self.recording else ():
+            if not values[index].autograd.stop_gradient:
+                node = TapeNode(op, call, values, made)
+                break
         outputs: Slots = {slot: [] for slot in call.spans}
         for index, (slot, tensor) in enumerate(zip(call.writes, made)):
             if slot in out:
@@ -228,9 +228,11 @@ class EagerTracer:
         return outputs
 
     def _call(self, op: Op, inputs: Slots, out: Slots) -> Call:
-        members = [tuple(v) if isinstance(v, list) else v for v in vars(op).values()]
-        counts = *inputs, *map(len, inputs.values()), *out, *map(len, out.values())
-        key = type(op), self.backend, self.optimize, *vars(op), *members, *counts
+        key = type(op), self.backend, self.optimize, *inputs, *map(len, inputs.values())
+        if out:
+            key += *out, *map(len, out.values())
+        for name, member in vars(op).items():
+            key += name, tuple(member) if isinstance(member, list) else member
         cell = Cell() if isinstance(op, Listed) else _calls(key)  # its attribute is a whole table
         if cell.value is None:
             cell.value = Call(op, inputs, out, self.backend, self.optimize)
@@ -246,17 +248,13 @@ def _is_stored(value: Eager) -> bool:
     return value.tensor is not None and value.tensor.cache is not None
 
 
-def _saved(tensor: Tensor | None, with_data: bool) -> Tensor | None:
-    return tensor if with_data or tensor is None else Tensor(None, tensor.spec)
-
-
-def _restored(tensor: Tensor | None, autograd: AutogradMeta) -> Eager:
+def restored(tensor: Tensor | None, meta: AutogradMeta) -> Tensor | None:
     """A saved input. If it is a parameter that was updated since, its cache is out of date."""
     if tensor and tensor.cache is not None:
-        owner = autograd.owner()
+        owner = meta.owner()
         if owner is None or owner.tensor is not tensor:
-            tensor = Tensor(tensor.data, tensor.spec, {})
-    return Eager(tensor, autograd)
+            return Tensor(tensor.data, tensor.spec, {})
+    return tensor
 
 
 def _emptied(value: Eager) -> Eager:
@@ -275,126 +273,3 @@ def _explained(error: Exception, op: Op, inputs: Slots) -> EnforceNotMet:
         for spec in [value.tensor and value.tensor.spec]
     ]
     return explain(error, op.type, operands, calling_site())
-
-
-def tape_of(metas: Iterable[AutogradMeta]) -> list[TapeNode]:
-    """The recorded operators that some values came from, in the order in which they ran."""
-    nodes: set[TapeNode] = set()
-    waiting = list(metas)
-    while waiting:
-        autograd = waiting.pop()
-        if autograd.node and autograd.node not in nodes and not autograd.stop_gradient:
-            nodes.add(autograd.node)
-            waiting += autograd.node.sources
-    return sorted(nodes, key=lambda node: node.time)
-
-
-class _SliceGradient(NamedTuple):
-    """A gradient of `spec` that is zero outside `box`."""
-
-    spec: Spec
-    box: tuple[slice, ...]
-    data: Array
-
-
-class _Buffer(Eager):
-    """A partial sum of gradients that nothing else reads, so it is added to in place."""
-
-    tensor: Tensor
-
-
-def _slice_gradient(node: TapeNode, gradient: Eager) -> _SliceGradient | None:
-    """The gradient of a slice with constant bounds, if it is a dense one on the host."""
-    op: Any = node.op
-    (whole, _), *bounds = node.inputs
-    part = gradient.tensor and gradient.tensor.data
-    if bounds or not whole or not whole.spec.shape or type(part) is not np.ndarray:
-        return None
-    return _SliceGradient(whole.spec, op.box(whole.spec.ndim), part)
-
-
-def _accumulate(parts: list[Any], part: Any) -> None:
-    """Sum a value's gradients as they arrive: a loop that reads it must not keep one per step."""
-    if type(part) is _SliceGradient:
-        if not parts or type(parts[0]) is not _Buffer:
-            parts.insert(0, _Buffer(Tensor(np.zeros(part.spec.shape, part.spec.dtype), part.spec)))
-        region = parts[0].tensor.data[part.box]
-        with np.errstate(all="ignore"):
-            region += part.data.reshape(region.shape)
-        return
-    parts.append(part)
-    # Sparse rows are small, and summing them early would copy them again and again.
-    if len(parts) > _PARTS_HELD and part.tensor.spec.kind != VarType.SELECTED_ROWS:
-        parts[:] = [add_values(parts)]
-
-
-def _total(parts: list[Any]) -> Any:
-    """The finished sum. Rules may pass it on unchanged, so it is no longer a buffer."""
-    total = add_values(parts)
-    return Eager(total.tensor) if type(total) is _Buffer else total
-
-
-def _seed(weight: Eager) -> Eager:
-    """A seed may pass unchanged into a gradient, so it must not hold an array that changes."""
-    tensor = weight.snapshot()
-    if tensor and tensor.cache is not None:
-        tensor = Tensor(tensor.data.copy(), tensor.spec)
-    return Eager(tensor, weight.autograd)
-
-
-def tape_gradients(
-    seeds: Sequence[tuple[Eager, Eager]],
-    wanted: Iterable[AutogradMeta] | None = None,
-    blocked: Iterable[AutogradMeta] = (),
-    create_graph: bool = False,
-    retain_graph: bool = False,
-) -> dict[AutogradMeta, Eager]:
-    """Differentiate along the tape, for the wanted marks or else all whose variable is alive."""
-    tape = tape_of(value.autograd for value, _ in seeds)
-    if any(not node.metas for node in tape):
-        raise EnforceNotMet(
-            "an earlier backward pass has freed this graph; compute the value again, "
-            "or pass retain_graph=True the first time"
-        )
-    if wanted is None:
-        metas = [*(value.autograd for value, _ in seeds), *(m for e in tape for m in e.sources)]
-        wanted = [autograd for autograd in metas if autograd.owner() is not None]
-    barred, tracer = set(blocked), EagerTracer(recording=create_graph)
-    if isinstance(forward := process_tracer(), EagerTracer):
-        tracer.context, tracer.backend = forward.context, forward.backend
-    final = tracer.optimize and not create_graph
-
-    def vjp(
-        node: TapeNode, grad_outputs: dict[AutogradMeta, Any], needs_grad: set[AutogradMeta]
-    ) -> Iterator[Any]:
-        op = node.op
-        is_slice = final and op.type in ("slice", "strided_slice")
-        if is_slice and (sliced := _slice_gradient(node, *grad_outputs.values())):
-            yield node.sources[0], sliced
-            if not retain_graph:
-                node.release()
-            return
-        inputs, outputs = node.values()
-        given = {slot: [grad_outputs.get(v.autograd) for v in outputs[slot]] for slot in op.results}
-        reads = node.call.reads
-        slots = {reads[i]: None for i in node.call.sources if node.inputs[i][1] in needs_grad}
-        if final and hasattr(op, "backward") and not op.backward_for:
-            op = Op.replace(op, wanted=frozenset([argument_name(slot + GRAD) for slot in slots]))
-        if not retain_graph:
-            node.release()
-        for slot, parts in apply_vjp(op, outputs | inputs, given, slots, final):
-            for value, part in zip(inputs[slot], parts):
-                if part is not None and value.autograd in needs_grad:
-                    yield value.autograd, part
-
-    with tracing(tracer):
-        found: dict[AutogradMeta, Any] = walk_backward(
-            tape,
-            [(value.autograd, _seed(seed)) for value, seed in seeds],
-            set(wanted),
-            vjp,
-            _total,
-            lambda autograd: autograd.stop_gradient or autograd in barred,
-            _accumulate,
-        )
-    return found

@@ -199,8 +199,7 @@ def plan_for(
     program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...], place: Place = _CPU
 ) -> Plan:
     """The plan for a program as it now stands, compiled at the first request."""
-    # A fused operator would hide the values inside it from FLAGS_check_nan_inf.
-    optimize = optimizing() and profiling.refuse_non_finite not in profiling.observers
+    optimize = optimizing() and profiling.allows_fusion()
     return _cached(program, feeds, fetches, optimize, backend_for(place))
 
 

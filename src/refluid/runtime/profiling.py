@@ -29,3 +29,8 @@ def refuse_non_finite(binding: Any, returned: Any, start: float, end: float) -> 
                         f"of the {data.size} values of {slot}, {nans} are NaN and {infinities} "
                         "are Inf (found by FLAGS_check_nan_inf)"
                     )
+
+
+def allows_fusion() -> bool:
+    """A fused operator would hide the values inside it from FLAGS_check_nan_inf."""
+    return refuse_non_finite not in observers

@@ -84,9 +84,8 @@ class Specializer:
         """A bare call, if its inputs are static and it gave plain arrays of the inferred specs."""
         inputs, outputs = instruction.inputs, instruction.outputs
         arrays = binding.signature.flattened(returned)
-        is_plain = all(
-            a is None or (type(a) is self._backend.array_type and a.ndim) for a in arrays
-        )
+        kind: Any = self._backend.array_type
+        is_plain = all(a is None or (type(a) is kind and a.ndim) for a in arrays)
         if not (is_plain and binding.known and self._is_static(instruction)):
             return self._write_interpreted(instruction)
 

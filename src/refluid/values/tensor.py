@@ -47,7 +47,9 @@ class Spec(NamedTuple):
         )
         return tuple.__new__(Spec, fields)  # half the cost of Spec(*fields), on every new batch
 
-    but = replace  # its name in the first release
+    def but(self, *args: Any, **changes: Any) -> "Spec":
+        """`replace` under its name in the first release."""
+        return self.replace(*args, **changes)
 
     def __str__(self) -> str:
         kind = "" if self.kind == VarType.LOD_TENSOR else f" {self.kind.name.lower()}"

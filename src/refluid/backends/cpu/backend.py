@@ -21,6 +21,7 @@ from refluid.values.moving import moved
 class CpuBackend(Backend):
     name = "cpu"
     kernels = table.KERNELS
+    compiles_tapes = True
     passes = (
         fuse_recurrences_in_training,
         keep_channels_last,

@@ -21,7 +21,8 @@ from refluid.fluid.framework import (
 )
 from refluid.ir import need
 from refluid.ops import tracing
-from refluid.runtime.eager import Eager, EagerTracer, tape_gradients
+from refluid.runtime.eager import Eager, EagerTracer
+from refluid.runtime.tape import tape_gradients
 from refluid.values import LoDTensor, Place, dense
 
 _enabled = ExitStack()

@@ -13,8 +13,9 @@ from refluid.fluid.framework.state import default_main_program
 from refluid.fluid.framework.variable import Parameter, Variable, set_training_options
 from refluid.ir import VarType, dtype_code, need, to_dtype
 from refluid.ops import GRAD
-from refluid.runtime.eager import AutogradMeta, Eager, tape_gradients
+from refluid.runtime.eager import AutogradMeta, Eager
 from refluid.runtime.feeding import feed_value
+from refluid.runtime.tape import tape_gradients
 from refluid.values import Array, LoD, LoDTensor, Place, SparseRows, Spec, Tensor, dense, hold
 from refluid.values.device import on_host
 from refluid.values.results import as_result

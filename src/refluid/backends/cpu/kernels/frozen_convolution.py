@@ -31,6 +31,8 @@ def convolution(op: conv2d_batch_norm, input: Spec, *weights: Tensor | None) -> 
     geometry = op.geometry(input.shape, shape)
     pixels = input.shape[0] * size([axis.output_size for axis in geometry])
     require_work(size(input.shape) and pixels * size(shape), SMALLEST)
+    method: Callable[..., None]
+    lay_out: Callable[[Array], Any]
     if op.groups > 1:
         method, lay_out = nhwc.depthwise.convolve, nhwc.depthwise.as_matrix
     elif _suits_winograd(geometry, shape, pixels):
@@ -43,7 +45,7 @@ def convolution(op: conv2d_batch_norm, input: Spec, *weights: Tensor | None) -> 
         filter, bias = op.folded(*(weight and weight.data for weight in weights))
         bias = np.zeros(shape[0], np.float32) if bias is None else bias.copy()
         layouts[lay_out] = lay_out(filter), bias
-    constants = *nhwc.geometry.axes_of(geometry), *layouts[lay_out]
+    constants: Any = *nhwc.geometry.axes_of(geometry), *layouts[lay_out]
     order = (0, 1, 2, 3) if is_channels_last(op.data_format) else (0, 2, 3, 1)
     pixels_of = nhwc.geometry.pixels_of
     return lambda images, epilogue, out: method(

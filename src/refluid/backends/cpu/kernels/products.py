@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from refluid.backends.cpu import gemm
-from refluid.backends.cpu.kernels.dense import SMALLEST
+from refluid.backends.cpu.kernels.dense import SMALLEST, operand
 from refluid.backends.cpu.kernels.table import kernel_for, require_work
+from refluid.compiler.unsupported import require
 from refluid.ops import size
 from refluid.ops.math.products import matmul
-from refluid.values import Array, Spec
+from refluid.values import Array, Spec, Tensor
 
 
 def _multiply(a: Array, b: Array) -> Array:
@@ -19,6 +20,17 @@ def _multiply(a: Array, b: Array) -> Array:
         return a @ b
     batches = (each.reshape(-1, *each.shape[-2:]) for each in (a, b))
     return gemm.matmul.batched(*batches).reshape(*a.shape[:-1], b.shape[-1])
+
+
+@kernel_for("matmul", "matmul_v2", "matmul_backward")
+def product_by_weights(op: matmul, x: Spec, y_tensor: Tensor) -> Callable[..., Any]:
+    """A stored matrix is packed once, however many steps of a loop multiply by it."""
+    is_plain = y_tensor.spec.ndim == 2 and op.head_number == 1 and not op.transpose_X
+    require(is_plain, "it is no plain product by a matrix")
+    require(not op.backward_for or op.wanted == {"d_x"}, "the weight's gradient is wanted too")
+    require_work(size(x.shape[:-1]) * size(y_tensor.spec.shape), SMALLEST)
+    y = operand(y_tensor, 1, op.transpose_Y != bool(op.backward_for))
+    return op.replace(multiply=lambda a, b: gemm.matmul.matmul(a, y)).run
 
 
 @kernel_for("matmul", "matmul_backward", "matmul_v2", "bmm", "bmm_backward")

@@ -60,7 +60,8 @@ class SizedLoop:
     def run(self, arrays: list[Array]) -> None:
         if (count := pool.shares(self.work)) == 1:
             return self.compiled.function(self.table(arrays), *self._box)
-        axis, tasks, copies = self._axis, [], []
+        tasks: list[Any] = []
+        axis, copies = self._axis, []
         for span in pool.spans(self.sizes[axis], count, _ALIGNMENT if axis == 2 else 1):
             own, box = arrays.copy(), self._box.copy()
             for index in self._shared_sums if tasks else ():

@@ -168,15 +168,15 @@ def _row_work(stage: Stage) -> int:
 
 
 def _with_fills(stages: list[Stage]) -> Iterator[Stage]:
-    """The stages, with a loop that fills each buffer with its initial value before its first use."""
+    """The stages, with a loop that gives each buffer its initial value before its first use."""
     filled = set()
     for stage in stages:
         for buffer, *_ in _views(stage):
             if buffer.initial is not None and buffer not in filled:
                 filled.add(buffer)
                 size = math.prod(buffer.shape[bool(buffer.rows) :])
-                operands, strides = [buffer.view()], [(0, 0, 1)]
-                yield Loop(_FILL, (1, 1, size), operands, strides, [buffer.initial], buffer.rows, 2)
+                views, initial = [buffer.view()], [buffer.initial]
+                yield Loop(_FILL, (1, 1, size), views, [(0, 0, 1)], initial, buffer.rows, 2)
         yield stage
 
 
