@@ -35,8 +35,8 @@ def why_on_host(op: Op) -> str:
     """Empty if the operator runs on the device."""
     if op.effects and not isinstance(op, loop):
         return "it reaches outside the program"
-    if op.type in ON_THE_HOST:
-        return ON_THE_HOST[op.type]
+    if reason := ON_THE_HOST.get((op.backward_for or op).type):
+        return reason
     if type(op).run.__module__.startswith(DEVICE_PACKAGES) or getattr(op, "device_arrays", False):
         return ""
     return "its code is not declared to take a device's arrays"
