@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from refluid.values import Tensor
+from refluid.values.paging import page_out
 
 Derived = TypeVar("Derived")
 _cache_of = attrgetter("cache")
@@ -22,6 +23,7 @@ def derived(tensor: Tensor, make: Callable[..., Derived], *arguments: Any) -> De
     key = make, arguments
     if key not in tensor.cache:
         tensor.cache[key] = make(tensor.data, *arguments)
+        page_out(tensor)
     return tensor.cache[key]
 
 

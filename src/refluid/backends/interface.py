@@ -78,6 +78,9 @@ class Backend:
         """Every run happens inside this."""
         return np.errstate(all="ignore")
 
+    def after_first_run(self) -> None:
+        """Called once for each plan, when what it derives from its parameters has been made."""
+
     def view_of(self, scope: Scope) -> Any:
         """A scope whose tensors are read and written in this back end's memory."""
         return scope

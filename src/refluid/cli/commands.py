@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -39,6 +40,11 @@ Legacy = Annotated[
 Cpu = Annotated[
     bool, typer.Option("--cpu", help="Run a script that is set for a GPU: it sees one, the CPU.")
 ]
+
+
+class Precision(StrEnum):
+    float32 = "float32"
+    int8 = "int8"
 
 
 def _show_version(wanted: bool) -> None:
@@ -96,9 +102,12 @@ def run(
     explain: Annotated[
         bool, typer.Option("--explain", help="At the end, show each graph and each kernel chosen.")
     ] = False,
+    precision: Annotated[
+        Precision | None, typer.Option(help="With int8, programs that do not train run in 8 bits.")
+    ] = None,
 ) -> None:
     """Run a program as python would, with `import paddle.fluid` finding refluid."""
-    run_program(program, keep_paddle, legacy, cpu, explain)
+    run_program(program, keep_paddle, legacy, cpu, explain, precision)
 
 
 app.command(epilog=export.EXAMPLE)(export.export)
@@ -164,6 +173,30 @@ def explain(
 
     with _reporting_bad_files():
         print(explain_model(model, batch, passes))
+
+
+@app.command(epilog="Example: refluid bench bert_model --batch 8 --length 128")
+def bench(
+    model: Annotated[Path, typer.Argument(help="A model's folder, program file or prefix.")],
+    inputs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.npz", help="An array for each input, and NAME.lengths for a LoD."
+        ),
+    ] = None,
+    batch: Annotated[
+        int, typer.Option(min=1, max=4096, help="Rows or sequences of made-up input.")
+    ] = 1,
+    length: Annotated[
+        int, typer.Option(min=1, max=4096, help="Of its sequences, and of any size left open.")
+    ] = 64,
+    seconds: Annotated[float, typer.Option(min=0, max=600, help="Spent on each precision.")] = 2.0,
+) -> None:
+    """Time a saved model in float32 and in 8 bits: how far they differ, and where the time goes."""
+    from refluid.cli.bench import bench_model
+
+    with _reporting_bad_files():
+        print(bench_model(model, inputs, batch, length, seconds))
 
 
 @app.command(epilog="Example: refluid check train.py src/")

@@ -10,7 +10,7 @@ from refluid.ir import EnforceNotMet
 from refluid.ops import Context
 from refluid.runtime.explanation import explain_plan
 from refluid.runtime.model import SavedModel, store
-from refluid.runtime.plan import Plan
+from refluid.runtime.plan import plan_for
 from refluid.runtime.samples import sample_input
 
 
@@ -26,7 +26,7 @@ def explain_model(path: Path, batch: int, every_pass: bool) -> str:
     observers = pipeline.observers.copy()
     pipeline.observers += [show] * every_pass
     try:
-        plan = Plan(model.program, model.feeds, model.fetches, pipeline.optimizing())
+        plan = plan_for(model.program, tuple(model.feeds), tuple(model.fetches))
     finally:
         pipeline.observers[:] = observers
 

@@ -7,20 +7,32 @@ import runpy
 import sys
 import zipimport
 from importlib.machinery import SourceFileLoader
-from itertools import takewhile
 from types import ModuleType
 
 from refluid.compat.alias import install, is_legacy
 from refluid.distributed.ranks import abort, join
 
-_OPTIONS = ("--keep-paddle", "--legacy", "--cpu", "--explain", "--")
+_OPTIONS = (
+    "--keep-paddle",
+    "--legacy",
+    "--cpu",
+    "--explain",
+    "--",
+    "--precision=int8",
+    "--precision=float32",
+)
 _OUTDATED = AttributeError, ImportError, TypeError, ValueError  # what removed features raise
 
 
 def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
     """Our options, and the program with its arguments; None if no program follows them."""
-    options = list(takewhile(_OPTIONS.__contains__, arguments))
-    program = arguments[len(options) :]
+    options, program = [], arguments.copy()
+    while program and "--" not in options:
+        if program[0] == "--precision":
+            program[:2] = ["=".join(program[:2])]
+        if program[0] not in _OPTIONS:
+            break
+        options.append(program.pop(0))
     match program:
         case ["-m" | "-c", _, *_]:
             return options, program
@@ -30,9 +42,16 @@ def split_options(arguments: list[str]) -> tuple[list[str], list[str]] | None:
 
 
 def run(
-    program: list[str], keep_paddle: bool, legacy: bool, cpu: bool = False, explain: bool = False
+    program: list[str],
+    keep_paddle: bool,
+    legacy: bool,
+    cpu: bool = False,
+    explain: bool = False,
+    precision: str | None = None,
 ) -> None:
     """Run `script ARGS`, `-m module ARGS` or `-c code ARGS` as this process's `__main__`."""
+    if precision:
+        os.environ["REFLUID_PRECISION"] = precision  # for child processes too
     install(keep_paddle, legacy, cpu)
     if explain:
         from refluid.runtime.explanation import Report

@@ -9,6 +9,7 @@ from refluid.compiler.passes.batch_norm import skip_frozen_statistics
 from refluid.compiler.passes.copies import skip_copies
 from refluid.compiler.passes.dead_code import drop_dead_code
 from refluid.compiler.passes.liveness import plan_memory
+from refluid.compiler.passes.narrowing import skip_unread_rows
 from refluid.compiler.passes.patterns import rewrite_patterns
 from refluid.compiler.passes.recompute import recompute
 from refluid.compiler.passes.sinking import sink_accumulations
@@ -25,6 +26,18 @@ def optimizing() -> bool:
     return os.environ.get("REFLUID_OPTIMIZE") != "0"
 
 
+def default_precision() -> str:
+    """See `Graph.precision`."""
+    value = os.environ.get("REFLUID_PRECISION")
+    return checked_precision(value, "REFLUID_PRECISION") if value else ""
+
+
+def checked_precision(value: str, name: str) -> str:
+    if (precision := str(value).strip().lower()) not in ("float32", "int8"):
+        raise ValueError(f"{name} is {value!r}; use 'float32' or 'int8'")
+    return precision
+
+
 def passes(optimize: bool, backend_passes: Sequence[Pass]) -> list[Pass]:
     optional = [
         skip_copies,
@@ -34,6 +47,7 @@ def passes(optimize: bool, backend_passes: Sequence[Pass]) -> list[Pass]:
         drop_dead_code,
         rewrite_patterns,  # those of the modules that are imported above
         drop_dead_code,
+        skip_unread_rows,
         *backend_passes,
     ]
     return [

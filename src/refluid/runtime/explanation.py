@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from refluid.compiler.graph import Node, loop
 from refluid.compiler.graph.printer import format_graph
-from refluid.ops.custom import inner_nodes_of
+from refluid.ops.custom import inner_nodes_of, is_built_in
 from refluid.runtime import plan, step
 from refluid.runtime.binding import Binding
 from refluid.runtime.interpreter import Instruction
@@ -36,9 +36,11 @@ def explain_plan(explained: Plan) -> str:
 
 
 def choice_of(binding: Binding) -> str:
-    if binding.kernel:
-        return binding.kernel.name
     op = binding.op
+    if binding.kernel:
+        head = next((node.op for node in inner_nodes_of(op)), op)
+        precision = is_built_in(head) and getattr(head, "precision", "")
+        return f"{binding.kernel.name}, {precision}" if precision else binding.kernel.name
     path = (
         "part by part"
         if inner_nodes_of(op)

@@ -14,6 +14,7 @@ from refluid.formats.variables import read_combined, read_variables, stored_vari
 from refluid.ir import OpDesc, ProgramDesc, need
 from refluid.runtime.verification import verify_model
 from refluid.values import Scope, Tensor
+from refluid.values.paging import move_to_file
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class SavedModel:
         for op in (op for block in self.program.blocks for op in block.ops):
             if "is_test" in op.attrs:
                 op.attrs["is_test"] = True
+
+    def serve_from(self, scope: Scope) -> None:
+        """Store the parameters, which are more likely to be packed than to be trained."""
+        store(self.parameters, scope)
+        move_to_file(self.parameters, scope)
 
     def _by_column(self, op_type: str) -> list[OpDesc]:
         ops = [op for op in self.program.blocks[0].ops if op.type == op_type]

@@ -11,9 +11,9 @@ from refluid.autodiff.dataflow import Dataflow
 from refluid.backends import Backend, backend_for
 from refluid.compiler.graph import Graph, Symbol, loop, with_bodies
 from refluid.compiler.lowering import lower
-from refluid.compiler.pipeline import optimizing, passes, run_passes
+from refluid.compiler.pipeline import default_precision, optimizing, passes, run_passes
 from refluid.ir import ProgramDesc, VarType, need
-from refluid.ops import Context
+from refluid.ops import GRAD, Context
 from refluid.runtime import profiling
 from refluid.runtime.binding import Values
 from refluid.runtime.collector import collector_paused
@@ -36,12 +36,13 @@ class Plan:
         fetches: Sequence[str],
         optimize: bool,
         backend: Backend | None = None,
+        precision: str = "",
         reshaped: Collection[str] = (),
     ) -> None:
         """Passes rely on the declared shapes of stored tensors, but not of those `reshaped`."""
         self.backend = backend = backend or backend_for(_CPU)
         self.feeds, self.fetches, self.reshaped = tuple(feeds), tuple(fetches), frozenset(reshaped)
-        self._program, self._optimize = weakref.ref(program), optimize
+        self._program, self._options = weakref.ref(program), (optimize, backend, precision)
         flow = Dataflow(program, program.blocks[0])
         for name, symbol in flow.entering.items():
             if (var := symbol.var) and var.persistable and var.kind == VarType.LOD_TENSOR:
@@ -51,6 +52,8 @@ class Plan:
         stored = {s.name: flow.read(s.name) for s in changed if s.var and s.var.persistable}
         graph.results = [*map(flow.read, fetches), *stored.values()]
         graph.owned = [s for n, s in flow.entering.items() if n in stored and n not in feeds]
+        for each in () if _trains(program) else with_bodies(graph):
+            each.precision = precision
         run_passes(graph, passes(optimize, backend.passes))
 
         # What is stored just as it was read is left alone, and keeps what was derived from it.
@@ -77,6 +80,7 @@ class Plan:
             s for node in graph.nodes if not (node.views or node.op.updates) for s in node.writes
         }
         self._fetches_are_fresh = fresh.issuperset(graph.results[: len(fetches)])
+        self._is_new = True
         for observer in observers:
             observer(self)
 
@@ -96,6 +100,9 @@ class Plan:
                 scope.note_updates(self._overwritten)
             inner = context if scope is context.scope else Context(scope, context.place)
             results = (function or self._routine.interpret)(given, inner)
+            if self._is_new:
+                self._is_new = False
+                backend.after_first_run()
             return backend.download(self._deliver(results, given, scope))
 
     def _deliver(self, results: Values, given: Values, scope: Any) -> Values:
@@ -136,7 +143,12 @@ class Plan:
     def _without(self, reshaped: list[str]) -> "Plan":
         program, names = self._program(), self.reshaped.union(reshaped)
         assert program is not None
-        return _cached(program, self.feeds, self.fetches, self._optimize, self.backend, names)
+        return _cached(program, self.feeds, self.fetches, *self._options, names)
+
+
+def _trains(program: ProgramDesc) -> bool:
+    written = (names for op in program.blocks[0].ops for names in op.outputs.values())
+    return any(GRAD in name for names in written for name in names)
 
 
 def _check_names(
@@ -196,11 +208,16 @@ _PLANS = weakref.WeakKeyDictionary()
 
 
 def plan_for(
-    program: ProgramDesc, feeds: tuple[str, ...], fetches: tuple[str, ...], place: Place = _CPU
+    program: ProgramDesc,
+    feeds: tuple[str, ...],
+    fetches: tuple[str, ...],
+    place: Place = _CPU,
+    precision: str | None = None,
 ) -> Plan:
     """The plan for a program as it now stands, compiled at the first request."""
     optimize = optimizing() and profiling.allows_fusion()
-    return _cached(program, feeds, fetches, optimize, backend_for(place))
+    options = optimize, backend_for(place), precision or default_precision()
+    return _cached(program, feeds, fetches, *options)
 
 
 def _cached(program: ProgramDesc, *options: Any) -> Plan:

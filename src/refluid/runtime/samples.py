@@ -10,17 +10,23 @@ _LENGTHS = [5, 1, 9]
 _OPEN_SIZE = 64  # image networks halve their input five or six times
 
 
-def sample_input(model: SavedModel, batch: int = len(_LENGTHS)) -> dict[str, Tensor]:
-    """A random batch. Integers are ids within the tables that they index, or else 0 or 1."""
+def sample_input(
+    model: SavedModel, batch: int = len(_LENGTHS), length: int = 0
+) -> dict[str, Tensor]:
+    """A random batch. Integers are ids within the tables that they index, or else 0 or 1.
+
+    A `length` is that of each sequence of rows, and of every size that is left open.
+    """
     rng, declared = np.random.default_rng(0), model.program.blocks[0].vars
     feeds = {}
     for name in model.feeds:
         var, count, lod = declared[name], batch, []
-        for _ in range(var.lod_level):
-            lod.append(Level.from_lengths(np.resize(_LENGTHS, count)))
+        for below in reversed(range(var.lod_level)):
+            lengths = length if length and not below else _LENGTHS
+            lod.append(Level.from_lengths(np.resize(lengths, count)))
             count = lod[-1].total
         rows = count if lod or var.shape[0] < 0 else var.shape[0]
-        shape = [rows, *(_OPEN_SIZE if size < 0 else size for size in var.shape[1:])]
+        shape = [rows, *((length or _OPEN_SIZE) if size < 0 else size for size in var.shape[1:])]
         is_float = var.dtype.kind == "f"
         data = rng.random(shape) if is_float else rng.integers(_id_count(model, var), size=shape)
         feeds[name] = dense(data.astype(var.dtype), tuple(lod))

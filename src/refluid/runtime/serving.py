@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from refluid.compiler.pipeline import checked_precision
 from refluid.formats.folder import StrPath
 from refluid.formats.variables import STORED_KINDS
 from refluid.ir import DtypeError, EnforceNotMet, VarDesc
 from refluid.ops import Context
-from refluid.runtime.model import SavedModel, store
+from refluid.runtime.model import SavedModel
 from refluid.runtime.plan import plan_for
 from refluid.values import Array, Level, Tensor, dense
 
@@ -23,12 +24,15 @@ class Model:
     one array for each sequence.
     """
 
-    def __init__(self, saved: SavedModel) -> None:
+    _precision: str | None = None  # for a pickle that has none
+
+    def __init__(self, saved: SavedModel, precision: str | None = None) -> None:
+        self._precision = precision and checked_precision(precision, "precision")
         saved.switch_to_test()
         self.inputs, self.outputs = tuple(saved.feeds), tuple(saved.fetches)
         self._program, self._context = saved.program, Context()
         self._variables = saved.program.blocks[0].vars
-        store(saved.parameters, self._context.scope)
+        saved.serve_from(self._context.scope)
 
     def __call__(self, /, *in_order: Any, **by_name: Any) -> Any:
         given = dict(zip(self.inputs, in_order)) | by_name
@@ -38,8 +42,8 @@ class Model:
                 f"{len(in_order)} in order and {list(by_name)} by name"
             )
         feeds = {name: _input(self._variables[name], given[name]) for name in self.inputs}
-        tensors = plan_for(self._program, self.inputs, self.outputs).run(feeds, self._context)
-        results = list(map(_output, self.outputs, tensors))
+        plan = plan_for(self._program, self.inputs, self.outputs, precision=self._precision)
+        results = list(map(_output, self.outputs, plan.run(feeds, self._context)))
         return results[0] if len(results) == 1 else dict(zip(self.outputs, results))
 
     def __repr__(self) -> str:
@@ -50,9 +54,12 @@ class Model:
         return f"<Model ({inputs}) -> ({outputs})>"
 
 
-def load(path: StrPath) -> Model:
-    """Load an inference model from its folder, its program file or its `.pdmodel` prefix."""
-    return Model(SavedModel.find(path))
+def load(path: StrPath, precision: str | None = None) -> Model:
+    """Load an inference model from its folder, its program file or its `.pdmodel` prefix.
+
+    With the precision "int8" its products run in 8 bits, which is faster and less exact.
+    """
+    return Model(SavedModel.find(path), precision)
 
 
 def describe(var: VarDesc) -> str:

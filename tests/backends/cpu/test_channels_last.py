@@ -68,7 +68,8 @@ def test_pooling(randn, threads, window, stride, padding, channels, is_max):
     op = pool2d(attrs | {"pooling_type": "max" if is_max else "avg", "data_format": "NHWC"})
     images, boxes = guarded(randn(2, 6, 9, channels))[0], op.boxes((6, 9))
     images[1, 2, 3, 0] = np.nan
-    got = pooling.reduce_windows(images, *((spans.starts, spans.ends) for spans in boxes), is_max)
+    edges = ((spans.starts, spans.ends) for spans in boxes)
+    got = pooling.reducer(images.shape, *edges, is_max)(images)
     divisor = 1 if is_max else op.divisor(boxes, images.dtype)[..., None]
     np.testing.assert_allclose(got / divisor, op.run(images), atol=1e-5)
 

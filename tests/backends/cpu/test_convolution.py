@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from refluid.backends.cpu.conv import winograd
 from refluid.backends.cpu.conv.convolution import DirectProducts
+from refluid.backends.cpu.nhwc.training import PixelProducts
 from refluid.ops.nn.convolution import PatchProducts
 from refluid.ops.nn.windows import WindowAxis
 
@@ -82,3 +83,11 @@ def test_shapes_that_do_not_fit_are_refused(randn):
     products = DirectProducts([WindowAxis(5, 3, 1, 1, 0, 0)] * 2, 1)
     with pytest.raises(ValueError, match="do not give"):
         products.result(randn(1, 2, 5, 4), randn(3, 2, 3, 3))
+
+
+@settings(max_examples=60)
+@given(AXES, AXES, st.integers(1, 9), st.integers(1, 20), st.integers(1, 20))
+def test_products_of_pixels(randn, threads, down, across, batch, channels, filters):
+    assume(min(down.output_size, across.output_size) > 0)
+    geometry = [down, across]
+    check(randn, geometry, batch, 1, channels, filters, kind=lambda axes, _: PixelProducts(axes))

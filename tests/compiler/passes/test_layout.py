@@ -40,6 +40,7 @@ STEPS = {
     "norm": lambda x: layers.batch_norm(x, is_test=True),
     "affine": lambda x: layers.affine_channel(x, vector(), vector()),
     "scalar": lambda x: layers.elementwise_add(x, vector(1)) * 0.5,
+    "scalar first": lambda x: layers.elementwise_mul(vector(1), x),
     "by column": lambda x: layers.elementwise_add(x, vector()),
     "by line": lambda x: layers.elementwise_add(x, vector(), axis=2),
     "pool": lambda x: layers.pool2d(x, [3, 1], "max", pool_padding=[1, 0]),

@@ -100,6 +100,7 @@ CASES = [
         dilations=[3, 1],
         raises="window of 7 does not fit in a padded image of 5",
     ),
+    Case("conv2d", Input=randn(2, 3, 5, 5), Filter=randn(4, 3, 4, 4)),  # a window that fills it
     Case("conv2d", **IMAGE, groups=2, raises="4 channels"),
     Case("conv2d", **IMAGE, strides=[0, 1], raises="positive"),
     Case("conv2d", **IMAGE, paddings=[-1, 1], raises="negative"),

@@ -13,7 +13,18 @@ _LARGEST_IN_HEAP = 32 << 20  # bytes, the most that glibc allows
 @cache
 def retain_freed_memory() -> None:
     """Have glibc serve arrays of up to 32 MB from its heap, and keep twice that when it is free."""
-    if settings.retains_memory() and platform.libc_ver()[0] == "glibc":
+    if settings.retains_memory() and _is_glibc():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
         mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_IN_HEAP)
+
+
+def release_freed_memory() -> None:
+    """Give back what is free now, such as the scratch of packing weights."""
+    if _is_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def _is_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 
 def _checksum(data: bytes) -> bytes:
@@ -48,6 +49,11 @@ class _Writable(caching.FunctionCache):
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own would first import all that it can compile, which takes time and memory."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _AnyFolder(caching.CompileResultCacheImpl):

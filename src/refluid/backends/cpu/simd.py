@@ -39,11 +39,11 @@ Vectors = Annotated[Any, types.CPointer(_VECTOR)]
 """Aligned memory, indexed by whole vectors."""
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     """Emit a vector with this scalar in every lane."""
-    empty = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT(0))
-    return builder.shuffle_vector(first, empty, _INTS(None))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT, lanes)(None))
 
 
 def call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
@@ -129,21 +129,34 @@ def low_bits_as_exponent(_: Any, x: Any) -> Any:
     return _VECTOR(x), _lanewise(emit)
 
 
-@intrinsic
-def total(_: Any, x: Any) -> Any:
-    """The sum of a vector's lanes."""
-
+def _across_lanes(combine: Callable[..., Any]) -> Callable[..., Any]:
     def emit(builder: Any, x: Any) -> Any:
         for bit in range(LANES.bit_length() - 1):
             partners = _INTS([lane ^ 1 << bit for lane in range(LANES)])
-            x = builder.fadd(x, builder.shuffle_vector(x, x, partners))
+            x = combine(builder, x, builder.shuffle_vector(x, x, partners))
         return builder.extract_element(x, _INT(0))
 
-    return types.float32(x), _lanewise(emit)
+    return _lanewise(emit)
 
 
-def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
-    """A vector's address in a matrix, whether the row holds all of it, and the lanes it holds."""
+@intrinsic
+def total(_: Any, x: Any) -> Any:
+    """The sum of a vector's lanes."""
+    return types.float32(x), _across_lanes(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def greatest(_: Any, x: Any) -> Any:
+    """The greatest of a vector's lanes, of which none is NaN."""
+
+    def greater(builder: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+    return types.float32(x), _across_lanes(greater)
+
+
+def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, ...]:
+    """A vector's address, whether its row holds all of it, which lanes it holds, and how many."""
     matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
     left = builder.sub(builder.extract_value(matrix.shape, 1), arguments[2])
     lanes = _INTS(list(range(LANES)))
@@ -151,6 +164,7 @@ def _access(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple
         _address(builder, matrix, *arguments[1:3]),
         builder.icmp_signed(">=", left, left.type(LANES)),
         builder.icmp_signed("<", lanes, broadcast(builder, builder.trunc(left, _INT))),
+        left,
     )
 
 
@@ -188,7 +202,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """The vector at matrix[row, column:], with zeros past the row's end. Rows are contiguous."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, whole, mask = _access(context, builder, signature, arguments)
+        address, whole, mask, _ = _access(context, builder, signature, arguments)
         result = cgutils.alloca_once(builder, FLOATS)
         with builder.if_else(whole, likely=True) as (plainly, masked):
             with plainly:
@@ -207,17 +221,32 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     """Write a vector to matrix[row, column:], but not past the row's end. Rows are contiguous."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, whole, mask = _access(context, builder, signature, arguments)
+        address, whole, mask, left = _access(context, builder, signature, arguments)
         with builder.if_else(whole, likely=True) as (plainly, masked):
             with plainly:
                 builder.store(arguments[3], address, align=4)
-            with masked:
-                name = f"llvm.masked.store.v{LANES}f32.p0"
-                call(builder, name, ir.VoidType(), arguments[3], address, _INT(4), mask)
+            with masked:  # that is slow on some processors, and exactly one register is common
+                is_half = builder.icmp_signed("==", left, left.type(REGISTER_LANES))
+                half = mask.type([lane < REGISTER_LANES for lane in range(LANES)])
+                name, vector = f"llvm.masked.store.v{LANES}f32.p0", arguments[3]
+                with builder.if_else(is_half) as branches:
+                    for branch, lanes in zip(branches, (half, mask)):
+                        with branch:
+                            call(builder, name, ir.VoidType(), vector, address, _INT(4), lanes)
 
     return (
         (types.void(matrix, types.int64, types.int64, _VECTOR), lower) if matrix.mutable else None
     )
+
+
+@intrinsic
+def vector_at(_: Any, address: Any) -> Any:
+    """The whole vector at an address, which is a number."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], FLOATS.as_pointer()), align=4)
+
+    return _VECTOR(types.int64), lower
 
 
 @intrinsic

@@ -93,6 +93,7 @@ class Graph:
     results: list[Symbol] = field(default_factory=list)
     origin: OpDesc | None = None  # given to the nodes that are traced next
     owned: list[Symbol] = field(default_factory=list)  # parameters that it may overwrite
+    precision: str = "float32"  # or "int8"; or "", for 8 bits only where they change no result
 
     def trace(self, op: Op, inputs: Slots, out: Slots, name: str | None) -> Slots:
         if isinstance(op, Composite):

@@ -19,7 +19,7 @@ from refluid.formats.program import serialize_program
 from refluid.formats.variables import variable_writers
 from refluid.ir import DtypeError, EnforceNotMet, need
 from refluid.ops import Context
-from refluid.runtime.model import SavedModel, store
+from refluid.runtime.model import SavedModel
 from refluid.runtime.plan import plan_for
 from refluid.values import Array, CPUPlace, CUDAPlace, LoD, Scope, Tensor, checked_lod, dense
 
@@ -55,7 +55,7 @@ class PaddlePredictor:
         self._feeds, self._fetches = tuple(model.feeds), tuple(model.fetches)
         self._stored = list(model.parameters)
         self._by_name, self._threads = native.specify_input_name, native._threads
-        store(model.parameters, self._context.scope)
+        model.serve_from(self._context.scope)
         self._local, self._latest = threading.local(), _Exchange()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -218,8 +218,8 @@ class AnalysisPredictor(PaddlePredictor):
         raise NotImplementedError("refluid does not have Fluid's analysis_argument")
 
     def mkldnn_quantize(self) -> None:
-        """Raises NotImplementedError: quantization would change the results."""
-        raise NotImplementedError("refluid does not have int8 quantization (mkldnn_quantize)")
+        """Raises NotImplementedError: refluid's 8-bit serving needs no calibration."""
+        raise NotImplementedError("refluid has no mkldnn_quantize; set REFLUID_PRECISION=int8")
 
 
 class ZeroCopyTensor:

@@ -14,7 +14,7 @@ from refluid.formats.folder import StrPath, save_files
 from refluid.formats.program import serialize_program
 from refluid.formats.variables import computed_names, stored_variables, variable_writers
 from refluid.ir import OpDesc, Role, VarDesc, VarType
-from refluid.runtime.model import SavedModel, store
+from refluid.runtime.model import SavedModel
 from refluid.values import Tensor
 
 MODEL_FILE = "__model__"
@@ -85,7 +85,7 @@ def load_inference_model(
         model = SavedModel.from_bytes(model_filename, params_filename)
     else:
         raise ValueError("give a folder, or else None and the bytes of the model and parameters")
-    store(model.parameters, global_scope())
+    model.serve_from(global_scope())
     program = Program._construct_from_desc(model.program)
     return [program, model.feeds, [program.global_block().var(name) for name in model.fetches]]
 

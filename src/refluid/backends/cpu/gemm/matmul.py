@@ -40,6 +40,7 @@ _DEPTH = 512  # of a block, at most: a strip of the left operand stays in the fi
 CACHED = 72 * 1024 // LANES  # vectors in a block, at most
 _WIDTH = 1024 // LANES  # panels in a block, at most
 _FEW = 12 * ROWS  # on fewer rows, waiting for the weights takes a good part of the time
+_FINISHED_AT_ONCE = 1024  # elements, at least, that a call of the epilogue takes
 _NARROW = LANES // 5  # columns, up to which dot products beat a panel that is mostly padding
 
 NO_MATRIX = np.empty((0, 0), np.float32)  # to compiled code, a matrix that is not given has no rows
@@ -51,15 +52,15 @@ class Packed(NamedTuple):
 
     panels: Cube
     shape: tuple[int, int]
+    product: Callable[..., None]  # the kernel that reads this layout
 
 
-def pack(matrix: Matrix, panels: OutCube | None = None) -> Packed:
+def pack(matrix: Matrix) -> Packed:
     """Lay a matrix out as panels of LANES columns. Pass `matrix.T` for its transpose."""
     depth, width = matrix.shape
-    shape = -(-width // LANES), depth, LANES
-    panels = pool.empty_aligned(*shape) if panels is None else panels.reshape(shape)
+    panels = pool.empty_aligned(-(-width // LANES), depth, LANES)
     _pack(_lined(matrix), panels.reshape(-1, LANES))
-    return Packed(panels, (depth, width))
+    return Packed(panels, (depth, width), product)
 
 
 def matmul(
@@ -88,14 +89,8 @@ def multiplier(rows: int, y: Matrix | Packed) -> Callable[..., OutMatrix]:
 
     def at_once(x: Matrix, bias: Matrix | None) -> OutMatrix:
         x, out = np.ascontiguousarray(x).reshape(rows, depth), np.empty((rows, width), np.float32)
-        product(
-            x,
-            NO_MATRIX,
-            y.panels,
-            NO_MATRIX if bias is None else bias.ravel()[None],
-            NO_EPILOGUE,
-            out,
-        )
+        shift = NO_MATRIX if bias is None else bias.ravel()[None]
+        y.product(x, NO_MATRIX, y.panels, shift, NO_EPILOGUE, out)
         return out
 
     return at_once
@@ -162,7 +157,7 @@ def multiply(
     if out.shape[1] != y.shape[1]:
         raise ValueError("the shapes do not fit")
     if isinstance(y, Packed):
-        product(x, NO_MATRIX, y.panels, shift, epilogue, out)
+        y.product(x, NO_MATRIX, y.panels, shift, epilogue, out)
     elif bias is None and not epilogue[0] and min(out.shape) <= ROWS:
         np.matmul(x, y, out=out)  # an operand is used too few times to be worth packing
     else:
@@ -184,7 +179,7 @@ def columns_of(y: Any, span: slice) -> Any:
     """Some columns of a matrix. If it is `Packed`, they must start on a panel."""
     if isinstance(y, Packed):
         panels = y.panels[span.start // LANES : -(-span.stop // LANES)]
-        return Packed(panels, (y.shape[0], span.stop - span.start))
+        return Packed(panels, (y.shape[0], span.stop - span.start), y.product)
     return y[:, span]
 
 
@@ -340,7 +335,7 @@ def _add_block(
     for column in range(ragged if ragged <= _NARROW else 0):
         for k in range(depth):
             columns[column, k] = number_at(last[0] + 4 * (k * LANES + column))
-    strips, row = (height + ROWS - 1) // ROWS, 0
+    strips, row, finished = (height + ROWS - 1) // ROWS, 0, 0
     for turn in range(strips):
         rows = (height + turn) // strips
         source, target = window(x, row, 0), window(out, row, 0)
@@ -363,5 +358,7 @@ def _add_block(
                 for k in range(0, depth, LANES):
                     dot += load(x, r, k) * load(columns, column - left, k)
                 out[r, column] = total(dot) + (scratch[0, column] if first else out[r, column])
-        finish(epilogue, 0, 1, row, rows, 0, width)
         row += rows
+        if (row - finished) * width >= _FINISHED_AT_ONCE or row == height:
+            finish(epilogue, 0, 1, finished, row - finished, 0, width)
+            finished = row

@@ -17,11 +17,11 @@ from refluid.backends.cpu.target import REGISTER_LANES, REGISTERS
 
 ROWS = 6  # in the tallest tile
 TURN = 4  # steps of depth in one turn of the loop, which then issues little but arithmetic
-_WINDOW = types.UniTuple(types.int64, 3)
-Window = Annotated[tuple[int, int, int], _WINDOW]
+WINDOW = types.UniTuple(types.int64, 3)
+Window = Annotated[tuple[int, int, int], WINDOW]
 
 
-class _Window(NamedTuple):
+class EmittedWindow(NamedTuple):
     """A place in memory and, in bytes, the steps from it to the next row and the next column."""
 
     address: Any
@@ -61,12 +61,12 @@ def window(_: Any, array: Any, row: Any, column: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(signature.args[0])(context, builder, arguments[0])
         down, across = cgutils.unpack_tuple(builder, array.strides)[:2]
-        whole = _Window(builder.ptrtoint(array.data, down.type), down, across)
+        whole = EmittedWindow(builder.ptrtoint(array.data, down.type), down, across)
         row, column = arguments[1:]
         corner = builder.ptrtoint(whole.at(builder, row, column, ir.FloatType()), down.type)
-        return context.make_tuple(builder, _WINDOW, [corner, down, across])
+        return context.make_tuple(builder, WINDOW, [corner, down, across])
 
-    return _WINDOW(array, types.int64, types.int64), lower
+    return WINDOW(array, types.int64, types.int64), lower
 
 
 @intrinsic
@@ -75,7 +75,7 @@ def _strip(
 ) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         rows, depth, count = arguments[:3]
-        windows = [_Window(*cgutils.unpack_tuple(builder, each)) for each in arguments[3:]]
+        windows = [EmittedWindow(*cgutils.unpack_tuple(builder, each)) for each in arguments[3:]]
         index = rows.type
         for height in range(1, ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", rows, index(height))):
@@ -87,7 +87,7 @@ def _strip(
                         _emit_tile(builder, height, width, first, depth, *windows)
                     done = stop
 
-    return types.void(*[types.int64] * 3, *[_WINDOW] * 5), lower
+    return types.void(*[types.int64] * 3, *[WINDOW] * 5), lower
 
 
 @helper
@@ -116,7 +116,7 @@ def _widest(height: int) -> int:
 
 
 def _emit_tile(
-    builder: Any, height: int, width: int, first: Any, depth: Any, *windows: _Window
+    builder: Any, height: int, width: int, first: Any, depth: Any, *windows: EmittedWindow
 ) -> None:
     x, panels, start, out, ahead = windows
     index = first.type
@@ -158,7 +158,7 @@ def transpose(_: Any, source: Any, target: Any) -> Any:
     """Copy a square of REGISTER_LANES rows from one window to another, transposed."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        source, target = (_Window(*cgutils.unpack_tuple(builder, each)) for each in arguments)
+        source, target = (EmittedWindow(*cgutils.unpack_tuple(builder, each)) for each in arguments)
         side, index = REGISTER_LANES, source.down.type
         floats, ints = ir.VectorType(ir.FloatType(), side), ir.VectorType(ir.IntType(32), side)
         places = [(index(row), index(0), floats) for row in range(side)]
@@ -174,4 +174,4 @@ def transpose(_: Any, source: Any, target: Any) -> Any:
         for row, place in zip(rows, places):
             builder.store(row, target.at(builder, *place), align=4)
 
-    return types.void(_WINDOW, _WINDOW), lower
+    return types.void(WINDOW, WINDOW), lower

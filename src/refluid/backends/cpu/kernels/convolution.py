@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refluid.backends.cpu import conv, gemm
+from refluid.backends.cpu import conv, gemm, nhwc
 from refluid.backends.cpu.kernels.table import kernel_for, require_work
 from refluid.compiler.unsupported import require, worthwhile
 from refluid.ops import size
@@ -62,3 +62,13 @@ def direct_convolution(op: conv2d, input: Spec, filter: Spec) -> Callable[..., A
     waste = 8 if filter.shape[1] == 1 else 2  # NumPy is slow on depthwise convolutions
     worthwhile(computed <= waste * outputs, "the window covers too much of the image")
     return _with_products(op, conv.winograd.WinogradProducts(windows, op.groups))
+
+
+@kernel_for("conv2d", "conv2d_backward")
+def product_of_patches(op: conv2d, input: Spec, filter: Spec) -> Callable[..., Any]:
+    """For what `direct_convolution` declines. It computes no position in vain."""
+    windows = _windows(op, input, filter)
+    require(op.groups == 1, "it has groups")
+    outputs = math.prod(axis.output_size for axis in windows)
+    require_work(input.shape[0] * outputs * size(filter.shape), SMALLEST)
+    return _with_products(op, nhwc.training.PixelProducts(windows))

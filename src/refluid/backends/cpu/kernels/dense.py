@@ -5,9 +5,10 @@ from typing import Any
 
 from refluid.backends.cpu import gemm
 from refluid.backends.cpu.kernels.table import kernel_for
+from refluid.backends.cpu.passes.precision import pack, precision_of
 from refluid.backends.derived import derived
 from refluid.compiler.unsupported import require, worthwhile
-from refluid.ops import size
+from refluid.ops import Op, size
 from refluid.ops.math.mul import as_matrix, fc, mul, unpadded
 from refluid.values import Array, Spec, Tensor
 
@@ -22,15 +23,15 @@ def rows_if_large(x: Spec, num_col_dims: int, y: Tensor) -> int:
     return rows
 
 
-def _packed(weight: Array, num_col_dims: int, transposed: bool) -> "gemm.matmul.Packed":
+def _packed(weight: Array, num_col_dims: int, transposed: bool, precision: str) -> Any:
     matrix = as_matrix(weight, num_col_dims)
-    return gemm.matmul.pack(matrix.T if transposed else matrix)
+    return pack(matrix.T if transposed else matrix, precision)
 
 
-def operand(y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
+def operand(op: Op, y: Tensor, num_col_dims: int, transposed: bool = False) -> Any:
     """A stored matrix is packed once. Another is packed as the product goes, in less memory."""
     if y.cache is not None:
-        return derived(y, _packed, num_col_dims, transposed)
+        return derived(y, _packed, num_col_dims, transposed, precision_of(op))
     matrix = as_matrix(y.data, num_col_dims)
     return matrix.T if transposed else matrix
 
@@ -48,7 +49,7 @@ def _without_padding(weight: Array, stored: bool) -> Tensor:
 @kernel_for("mul")
 def packed_product(op: mul, x: Spec, y_tensor: Tensor, out: Spec) -> Callable[..., Array]:
     rows = rows_if_large(x, op.x_num_col_dims, y_tensor)
-    multiply = gemm.matmul.multiplier(rows, operand(y_tensor, op.y_num_col_dims))
+    multiply = gemm.matmul.multiplier(rows, operand(op, y_tensor, op.y_num_col_dims))
     return lambda x: multiply(x, None).reshape(out.shape)
 
 
@@ -58,7 +59,7 @@ def packed_product_with_bias(
 ) -> Callable[..., Array]:
     require(not op.activation_type, "it has an activation of its own")
     rows = rows_if_large(input, op.in_num_col_dims, w_tensor)
-    multiply = gemm.matmul.multiplier(rows, operand(weight_of(op, w_tensor), 1))
+    multiply = gemm.matmul.multiplier(rows, operand(op, weight_of(op, w_tensor), 1))
     return lambda input, bias: multiply(input, bias).reshape(out.shape)
 
 
@@ -67,7 +68,7 @@ def packed_product_backward(op: mul, x: Spec, y_tensor: Tensor) -> Callable[...,
     axes, shape = op.x_num_col_dims, y_tensor.spec.shape
     rows_if_large(x, axes, y_tensor)
     matmul = gemm.matmul
-    y = operand(y_tensor, op.y_num_col_dims, True) if "d_x" in op.wanted else None
+    y = operand(op, y_tensor, op.y_num_col_dims, True) if "d_x" in op.wanted else None
 
     def run(x: Array, d_out: Array) -> tuple[Any, Any]:
         d_out = as_matrix(d_out, axes)

@@ -29,7 +29,7 @@ def _product(op: Any, x: Spec, weight: Tensor, bias: Tensor | None = None) -> He
     product, weight = (op.product, dense.weight_of(op, weight)) if op.type == "fc" else (op, weight)
     axes, shift = product.x_num_col_dims, bias and bias.data
     count = dense.rows_if_large(x, axes, weight)
-    y, matmul = dense.operand(weight, product.y_num_col_dims), gemm.matmul.matmul
+    y, matmul = dense.operand(op, weight, product.y_num_col_dims), gemm.matmul.matmul
     return Head(
         (axes,),
         lambda x, epilogue, out: matmul(
@@ -41,7 +41,7 @@ def _product(op: Any, x: Spec, weight: Tensor, bias: Tensor | None = None) -> He
 def _sequence_conv(op: Any, x: Spec, filter: Tensor, bias: Tensor) -> Head:
     require(x.lod and not op.paddingTrainable, "it has no LoD, or trains its padding")
     dense.rows_if_large(x, 1, filter)
-    y, offsets = dense.operand(filter, 1), x.lod[-1].offsets
+    y, offsets = dense.operand(op, filter, 1), x.lod[-1].offsets
 
     def run(x: Array, epilogue: Any, out: Array) -> None:
         gemm.matmul.matmul(

@@ -21,11 +21,11 @@ def channels_last_pooling(op: pool2d, x: Spec) -> Callable[..., Array]:
     require_work(size(x.shape), FEWEST_AVERAGED)
     boxes, is_max = op.boxes(x.shape[1:3]), op.pooling_type == "max"
     lines, columns = ((spans.starts, spans.ends) for spans in boxes)
-    reduce_windows = nhwc.pooling.reduce_windows
+    reduce_windows = nhwc.pooling.reducer(x.shape, lines, columns, is_max)
     if is_max:
-        return lambda x: reduce_windows(x, lines, columns, True)
+        return lambda x: reduce_windows(x)
     divisor = np.asarray(op.divisor(boxes, x.dtype), x.dtype)[..., None]
-    return lambda x: reduce_windows(x, lines, columns, False) / divisor
+    return lambda x: reduce_windows(x) / divisor
 
 
 @kernel_for("pool2d")

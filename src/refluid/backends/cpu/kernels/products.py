@@ -29,7 +29,7 @@ def product_by_weights(op: matmul, x: Spec, y_tensor: Tensor) -> Callable[..., A
     require(is_plain, "it is no plain product by a matrix")
     require(not op.backward_for or op.wanted == {"d_x"}, "the weight's gradient is wanted too")
     require_work(size(x.shape[:-1]) * size(y_tensor.spec.shape), SMALLEST)
-    y = operand(y_tensor, 1, op.transpose_Y != bool(op.backward_for))
+    y = operand(op, y_tensor, 1, op.transpose_Y != bool(op.backward_for))
     return op.replace(multiply=lambda a, b: gemm.matmul.matmul(a, y)).run
 
 

@@ -1,12 +1,14 @@
 """GRUs and LSTMs whose input is already projected, on the whole-sequence kernels."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from refluid.backends.cpu import rnn
 from refluid.backends.cpu.kernels.table import kernel_for, require_work
+from refluid.backends.cpu.passes.precision import pack, precision_of
 from refluid.backends.derived import derived
 from refluid.compiler.unsupported import require
 from refluid.ops import size
@@ -39,11 +41,15 @@ def _single_steps(tokens: Spec, weight: Spec) -> Array:
 
 
 def _cell(op: Any, weight: Tensor, reverse: bool, transposed: bool) -> "rnn.cells.Cells":
-    return derived(weight, _pack_one, family(op), reverse, transposed, op.settings())
+    how = family(op), precision_of(op), reverse, transposed, op.settings()
+    return derived(weight, _pack_one, *how)
 
 
-def _pack_one(weight: Array, module: Any, reverse: bool, transposed: bool, settings: Any) -> Any:
-    return module.prepare([weight], [reverse], transposed, *settings)
+def _pack_one(
+    weight: Array, module: Any, precision: str, reverse: bool, transposed: bool, settings: Any
+) -> Any:
+    packer = partial(pack, precision=precision)
+    return module.prepare([weight], [reverse], transposed, *settings, packer)
 
 
 def _forward(op: Any, weight: Tensor, offsets: Array, reverse: bool, gates_slot: str) -> Run:

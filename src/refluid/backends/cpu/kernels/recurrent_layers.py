@@ -1,6 +1,7 @@
 """Recurrences that a pass has fused with their input's projection, and perhaps its embedding."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from refluid.backends.cpu import gemm, rnn
 from refluid.backends.cpu.kernels.recurrences import Run, family, sequence_offsets
 from refluid.backends.cpu.kernels.table import kernel_for
+from refluid.backends.cpu.passes.precision import pack, precision_of
 from refluid.backends.derived import derived_jointly
 from refluid.compiler.unsupported import require
 from refluid.ops import size
@@ -17,6 +19,7 @@ from refluid.ops.recurrent.gru import GruCell
 from refluid.ops.recurrent.projected import Projected
 from refluid.ops.recurrent.trainable import Trainable
 from refluid.values import Array, Spec, Tensor
+from refluid.values.paging import page_out
 
 
 def _offsets(x: Spec, ids: Spec | None, weight: Spec) -> Array:
@@ -25,7 +28,8 @@ def _offsets(x: Spec, ids: Spec | None, weight: Spec) -> Array:
 
 
 def _cells(op: Any, weights: list[Array], biases: list[Array], transposed: bool) -> Any:
-    cells = family(op).prepare(weights, op.backwards, transposed, *op.settings())
+    packer = partial(pack, precision=precision_of(op))
+    cells = family(op).prepare(weights, op.backwards, transposed, *op.settings(), packer)
     return cells._replace(biases=np.vstack(biases)) if biases else cells
 
 
@@ -37,10 +41,12 @@ def _layer(op: Projected, *parameters: list[Tensor]) -> "rnn.cells.Layer":
 def _pack_layer(op: Projected, parameters: Any) -> "rnn.cells.Layer":
     table, projections, shifts, weights, biases = ([t.data for t in each] for each in parameters)
     shift = rnn.cells.given(np.concatenate(shifts, None)[None] if shifts else None)
-    feed: Any = rnn.projection.Projected(gemm.matmul.pack(np.hstack(projections)), shift)
+    precision = "" if table else precision_of(op)  # projected embeddings are cached
+    feed: Any = rnn.projection.Projected(pack(np.hstack(projections), precision), shift)
     if table:
         feed = rnn.projection.Embedded(table[0], feed)
     cells, states = _cells(op, weights, biases, False), 1 if isinstance(op, GruCell) else 2
+    page_out(*chain(*parameters))
     return rnn.cells.Layer(feed, cells, family(op).forward, states)
 
 

@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from refluid.backends.cpu.lazy import lazy_submodules
 
 if TYPE_CHECKING:
-    from refluid.backends.cpu.nhwc import depthwise, geometry, patches, pooling, winograd
+    from refluid.backends.cpu.nhwc import depthwise, geometry, patches, pooling, training, winograd
 
 __getattr__ = lazy_submodules(__name__)

@@ -12,6 +12,8 @@ from refluid.values import Array
 Axis = Annotated[tuple[int, ...], types.UniTuple(types.int64, 6)]
 """The image's size, the window's size, stride and dilation, the padding before, the output size."""
 
+_FEW_CHANNELS = 4  # these are copied one by one, as NumPy is slow along so short an axis
+
 
 def axes_of(geometry: Sequence[Any]) -> list[Axis]:
     return [(a.size, a.kernel, a.stride, a.dilation, a.before, a.output_size) for a in geometry]
@@ -19,6 +21,8 @@ def axes_of(geometry: Sequence[Any]) -> list[Axis]:
 
 def pixels_of(images: Array) -> Matrix:
     """[batch, line, column, channel] as one contiguous row for each pixel."""
+    if images.shape[3] <= _FEW_CHANNELS and not images.flags.c_contiguous:
+        images = np.stack([*np.moveaxis(images, 3, 0)], 3, out=np.empty(images.shape, np.float32))
     return np.ascontiguousarray(images).reshape(-1, images.shape[3])
 
 

@@ -39,7 +39,7 @@ def convolve(
 
     def block(rows: slice, columns: slice) -> None:
         patches = np.empty((rows.stop - rows.start, depth + LANES), np.float32)
-        _gather(lines, down, across, rows.start, patches)
+        gather(lines, down, across, rows.start, patches)
         own = shifted(epilogue, 0, rows.start, columns.start)
         part = columns_of(weights, columns), bias[columns], own, out[rows, columns]
         multiply(patches[:, :depth], *part)
@@ -60,28 +60,47 @@ def convolve(
 
 
 @kernel
-def _gather(lines: Matrix, down: Axis, across: Axis, first: int, patches: OutMatrix) -> None:
+def gather(lines: Matrix, down: Axis, across: Axis, first: int, patches: OutMatrix) -> None:
     """Whole vectors run over the end of each run of taps, but before the next is written."""
     height, kernel_height, stride_down, dilation_down, top, out_height = down
     width, kernel_width, stride, dilation, left, out_width = across
     channels, run = lines.shape[1] // width, kernel_width if dilation == 1 else 1
-    (image, y), x = divmod(first // out_width, out_height), first % out_width
-    for row in range(len(patches)):
-        at = 0
+    for out_line in range(first // out_width, (first + len(patches) - 1) // out_width + 1):
+        (image, y), origin = divmod(out_line, out_height), out_line * out_width - first
         for ky in range(kernel_height):
             line = y * stride_down - top + ky * dilation_down
+            source, is_inside = image * height + line, 0 <= line < height
             for kx in range(0, kernel_width, run):
-                column = x * stride - left + kx * dilation
-                start = min(max(-column, 0), run) * channels
-                stop = min(width - column, run) * channels if 0 <= line < height else 0
-                for i in range(0, start, LANES):
-                    store(patches, row, at + i, splat(0))
+                at, length = (ky * kernel_width + kx) * channels, run * channels
+                for row in range(max(origin, 0), min(origin + out_width, len(patches))):
+                    column = (row - origin) * stride - left + kx * dilation
+                    if is_inside and length <= LANES and 0 <= column <= width - run:
+                        store(patches, row, at, load(lines, source, column * channels))
+                        continue
+                    start = min(max(-column, 0), run) * channels
+                    stop = min(width - column, run) * channels if is_inside else 0
+                    for i in range(0, start, LANES):
+                        store(patches, row, at + i, splat(0))
+                    for i in range(start, stop, LANES):
+                        store(patches, row, at + i, load(lines, source, column * channels + i))
+                    for i in range(max(start, stop), length, LANES):
+                        store(patches, row, at + i, splat(0))
+
+
+@kernel
+def scatter(patches: Matrix, down: Axis, across: Axis, first: int, lines: OutMatrix) -> None:
+    """The adjoint of `gather`: add each patch to the pixels that it stands for."""
+    height, kernel_height, stride_down, dilation_down, top, out_height = down
+    width, kernel_width, stride, dilation, left, out_width = across
+    channels, run = lines.shape[1] // width, kernel_width if dilation == 1 else 1
+    for row in range(len(patches)):
+        (image, y), x = divmod((first + row) // out_width, out_height), (first + row) % out_width
+        for ky in range(kernel_height):
+            line = y * stride_down - top + ky * dilation_down
+            for kx in range(0, kernel_width if 0 <= line < height else 0, run):
+                column, at = x * stride - left + kx * dilation, (ky * kernel_width + kx) * channels
+                start, stop = max(-column, 0) * channels, min(width - column, run) * channels
+                taps = patches[:, : at + max(stop, 0)]  # a vector that runs over its end adds zeros
                 for i in range(start, stop, LANES):
-                    pixels = load(lines, image * height + line, column * channels + i)
-                    store(patches, row, at + i, pixels)
-                for i in range(max(start, stop), run * channels, LANES):
-                    store(patches, row, at + i, splat(0))
-                at += run * channels
-        x += 1
-        if x == out_width:
-            x, (image, y) = 0, divmod(image * out_height + y + 1, out_height)
+                    j, k = image * height + line, column * channels + i
+                    store(lines, j, k, load(lines, j, k) + load(taps, row, at + i))

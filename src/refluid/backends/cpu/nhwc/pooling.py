@@ -1,5 +1,6 @@
 """The maximum or the sum of each window, a vector of channels at a time."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,17 +15,21 @@ _COST = 16  # multiply-adds that take as long as one element of the image
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def reduce_windows(
-    images: Array, lines: tuple[Indices, ...], columns: tuple[Indices, ...], is_max: bool
-) -> Array:
-    """An axis is the windows' (starts, ends)."""
-    batch, height, width, channels = images.shape
+def reducer(
+    shape: tuple[int, ...], lines: tuple[Indices, ...], columns: tuple[Indices, ...], is_max: bool
+) -> Callable[[Array], Array]:
+    """For images of this shape. An axis is the windows' (starts, ends)."""
+    batch, height, width, channels = shape
     edges = [each.clip(0, n) for n, axis in ((height, lines), (width, columns)) for each in axis]
-    out = np.empty((batch, len(edges[0]), len(edges[2]), channels), np.float32)
-    task = partial(_reduce, pixels_of(images), height, width, *edges, is_max, pixels_of(out))
-    spans = pool.spans(batch * out.shape[1], pool.shares(images.size * _COST))
-    pool.run([partial(task, span.start, span.stop) for span in spans])
-    return out
+
+    def reduce_windows(images: Array) -> Array:
+        out = np.empty((batch, len(edges[0]), len(edges[2]), channels), np.float32)
+        task = partial(_reduce, pixels_of(images), height, width, *edges, is_max, pixels_of(out))
+        spans = pool.spans(batch * out.shape[1], pool.shares(images.size * _COST))
+        pool.run([partial(task, span.start, span.stop) for span in spans])
+        return out
+
+    return reduce_windows
 
 
 @kernel

@@ -68,6 +68,8 @@ def _follower(node: Node, twins: Twins) -> Op | None:
     """What does the node's work on channels-last images, if it reads such and that is known."""
     op: Any = node.op
     images = [symbol in twins for symbol in node.reads]
+    if isinstance(op, Elementwise) and images == [False, True]:
+        return op if node.reads[0].stored_shape == (1,) and op.axis == -1 else None
     if not images or not images[0]:
         return None
     if attribute := _LAYOUT_ATTRIBUTES.get(op.type):

@@ -137,13 +137,14 @@ class _LoopWriter(Writer):
             write(f"%next{operand} = bitcast {value} to {FLOATS}")
         write(f"%k.next = add i64 %k, {LANES}\nbr label %k.test\nrest.test:")
         write(f"br i1 {self.name('icmp slt i64 %k, %k1')}, label %rest, label %row.end\nrest:")
-        left = self.splat(self.name(f"trunc i64 {self.name('sub i64 %k1, %k')} to i32"), "i32")
+        write(f"%left = sub i64 %k1, %k\n%is.half = icmp eq i64 %left, {LANES // 2}")
+        left = self.splat(self.name("trunc i64 %left to i32"), "i32")
         lanes = Vector(self, f"<{', '.join(f'i32 {lane}' for lane in range(LANES))}>", INTS)
         last = self._vector_step(running, lanes < left)
-        write("br label %row.end\nrow.end:")
+        write("br label %rest.end\nrest.end:\nbr label %row.end\nrow.end:")
 
         totals = [
-            self.vector(f"phi {FLOATS} [%running{o}, %rest.test], [{last[o].name}, %rest]")
+            self.vector(f"phi {FLOATS} [%running{o}, %rest.test], [{last[o].name}, %rest.end]")
             for _, o in self.reductions
         ]
         for (mode, operand), total in zip(self.reductions, totals):
@@ -246,9 +247,14 @@ class _LoopWriter(Writer):
     def _store(self, operand: int, value: Vector, mask: Vector | None) -> None:
         address, kind, short = self._address(operand, mask)
         value = value if value.kind == kind else value.converted("zext", kind)
-        if mask:
-            self.call(
-                f"llvm.masked.store.{short}.p0", "void", str(value), address, "i32 1", str(mask)
-            )
-        else:
-            self.lines.append(f"store {value}, {address}, align 1")
+        if not mask:
+            return self.lines.append(f"store {value}, {address}, align 1")
+        # A masked store is slow on some processors, and a rest of exactly one register is common.
+        half = ", ".join(f"i1 {int(2 * lane < LANES)}" for lane in range(LANES))
+        label = f"store{len(self.lines)}"
+        self.lines.append(f"br i1 %is.half, label %{label}.half, label %{label}.any")
+        for case, lanes in ("half", f"{BOOLS} <{half}>"), ("any", str(mask)):
+            self.lines.append(f"{label}.{case}:")
+            self.call(f"llvm.masked.store.{short}.p0", "void", str(value), address, "i32 1", lanes)
+            self.lines.append(f"br label %{label}")
+        self.lines.append(f"{label}:")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from refluid.backends.cpu import pool
 from refluid.backends.cpu.pointwise.launch import FLOAT, Launch
 from refluid.compiler.fusion.programs import loop_program
 from refluid.compiler.graph import Node, Symbol
@@ -42,7 +43,7 @@ class EpilogueLoop:
     def run(self, values: dict[Symbol, Any], head: Callable[[Any, Array], object]) -> None:
         """Call `head(epilogue, out)`, and add its result and the node's outputs to `values`."""
         launch, (loop,) = self._launch, self._launch.loops
-        out = values[self._source] = np.empty(self._shape, FLOAT)
+        out = values[self._source] = pool.empty_aligned(*self._shape)
         arrays = launch.inputs([[values.get(symbol) for symbol in each] for each in self._inputs])
         for index, (make, shape, dtype) in enumerate(launch.written, len(arrays)):
             arrays.append(out if index == self._in_place else make(shape, dtype))

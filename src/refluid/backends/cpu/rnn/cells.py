@@ -14,14 +14,17 @@ import numpy as np
 from numba import types
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import NO_MATRIX, pack, rows_of
+from refluid.backends.cpu.gemm.matmul import NO_MATRIX, Packed, rows_of
+from refluid.backends.cpu.int8.tile import HEADER
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, helper
 from refluid.backends.cpu.rnn.projection import Projection
 from refluid.backends.cpu.rnn.schedule import PART, parts
 from refluid.backends.cpu.simd import LANES
+from refluid.ir import need
 from refluid.ir.forking import cached_property
 
-Settings = Annotated[tuple[int, int, int], types.UniTuple(types.int64, 3)]
+Settings = Annotated[tuple[int, ...], types.UniTuple(types.int64, 4)]
+"""A cell's width, and then three numbers that its kind defines."""
 
 
 class Cells(NamedTuple):
@@ -35,18 +38,18 @@ class Cells(NamedTuple):
     @classmethod
     def of(
         cls,
-        settings: Settings,
+        codes: tuple[int, ...],
         squares: Sequence[Matrix],
         backwards: Sequence[bool],
         transposed: bool,
+        pack: Callable[[Matrix], Packed],
     ) -> "Cells":
         """From each gate's matrix. Those for a backward pass are `transposed`."""
-        width = len(squares[0])
-        panels = pool.empty_aligned(len(squares), -(-width // LANES), width, LANES)
-        for square, buffer in zip(squares, panels):
-            pack(square.T if transposed else square, buffer)
+        each = [pack(square.T if transposed else square).panels for square in squares]
+        need(len({p.shape for p in each}) == 1, "a weight is not finite; serve it in float32")
+        panels = pool.empty_aligned(len(each) * len(each[0]), *each[0].shape[1:])
         directions = np.array([-1 if backward else 1 for backward in backwards], np.int64)
-        return cls(settings, panels.reshape(-1, width, LANES), directions)
+        return cls((len(squares[0]), *codes), np.concatenate(each, out=panels), directions)
 
     def only(self, cell: int) -> "Cells":
         """One of the cells."""
@@ -88,7 +91,7 @@ class Layer:
     def __init__(self, projection: Projection, cells: Cells, kernel: Any, states: int) -> None:
         """A cell has one state or, if it is an LSTM, two."""
         self.projection, self.cells, self.kernel = projection, cells, kernel
-        self.width = len(cells.directions) * cells.weights.shape[1]
+        self.width = len(cells.directions) * cells.settings[0]
         self.work = projection.work + cells.weights.size  # multiply-adds for each token
         self.unwanted, self.firsts = (NO_MATRIX,) * (states - 1), (NO_MATRIX,) * states
         # The token counts that are worth a thread for each cell, but too small for `Cells.run` to
@@ -166,7 +169,8 @@ def given(matrix: Matrix | None) -> Matrix:
 
 
 @helper
-def need_cells(weights: Cube, cells: int, gates: int) -> None:
-    """Refuse weights that are not the panels of so many cells."""
-    if len(weights) != cells * gates * ((weights.shape[1] + LANES - 1) // LANES):
+def need_cells(weights: Cube, width: int, gates: int) -> None:
+    """Refuse weights that are not the panels of so many gates, in float32 or in 8 bits."""
+    is_packed = weights.shape[1] in (width, HEADER + (width + 3) // 4)
+    if not is_packed or len(weights) != gates * ((width + LANES - 1) // LANES):
         raise ValueError("the shapes do not fit")

@@ -4,26 +4,31 @@ The gates are update, reset and candidate, in that order. A weight's memory hold
 [width, 2 * width] matrix for the first two, and then a [width, width] one for the third.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from refluid.backends.cpu.activations import CODES, derivative, gate_activated
 from refluid.backends.cpu.gemm.matmul import (
+    Packed,
     matmuls,
     need_shape,
     need_shape_if_given,
+    pack,
     scratch_buffer,
 )
+from refluid.backends.cpu.int8.tile import quantize
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.backends.cpu.rnn.cells import Cells, Settings, given, need_cells
 from refluid.backends.cpu.rnn.schedule import (
     BLOCK,
     add_product,
+    add_quantized_product,
     band,
     blocks,
     fold,
     gather,
+    levels_for,
     longest_first,
     put,
     scatter,
@@ -43,6 +48,7 @@ def prepare(
     origin_mode: bool,
     gate: str,
     activation: str,
+    pack: Callable[[Matrix], Packed] = pack,
 ) -> Cells:
     """GRUs without biases, ready for `forward` or, if `transposed`, for `backward`.
 
@@ -52,7 +58,7 @@ def prepare(
     for both, candidate in map(_halves, weights):
         squares += [both[:, :width], both[:, width:], candidate]
     settings = int(origin_mode), CODES[gate], CODES[activation]
-    return Cells.of(settings, squares, backwards, transposed)
+    return Cells.of(settings, squares, backwards, transposed, pack)
 
 
 def _halves(weight: Matrix) -> tuple[Matrix, Matrix]:
@@ -74,9 +80,8 @@ def forward(
     h0: Matrix,
 ) -> None:
     """Fills `hidden`, and `gates`, which may be `inputs`, if it is given."""
-    origin_mode, gate_code, code = settings
-    cells, width = len(directions), weights.shape[1]
-    need_cells(weights, cells, 3)
+    (width, origin_mode, gate_code, code), cells = settings, len(directions)
+    need_cells(weights, width, 3 * cells)
     need_shape_if_given(biases, cells, 3 * width)
     need_shape(inputs, len(hidden), cells * 3 * width)
     need_shape_if_given(gates, len(hidden), cells * 3 * width)
@@ -84,6 +89,11 @@ def forward(
     need_shape_if_given(h0, len(offsets) - 1, cells * width)
     order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
     work, bias = blocks(4, len(order), width), scratch_buffer(3, width)
+    levels, states, resets = (
+        levels_for(weights, len(order), width),
+        work[0, :, :width],
+        work[2, :, :width],
+    )
     h, u, r, c = vectors(work, 0), vectors(work, 1), vectors(work, 2), vectors(work, 3)
     span = work.shape[2] // LANES  # vectors in a row
     for cell, direction in enumerate(directions):
@@ -95,15 +105,26 @@ def forward(
             for step in range(offsets[block[0] + 1] - offsets[block[0]]):
                 rows = visit(offsets, block, step, direction, tokens)
                 depth = width if step or len(h0) else 0  # a zero state adds nothing
-                add_product(u, vectors(bias, UPDATE), h, weights, update, rows, depth)
-                add_product(r, vectors(bias, RESET), h, weights, reset, rows, depth)
+                for_u, for_r = vectors(bias, UPDATE), vectors(bias, RESET)
+                if len(levels):
+                    quantize(states, rows, False, 0, levels)
+                    add_quantized_product(u, for_u, levels, weights, update, rows, depth)
+                    add_quantized_product(r, for_r, levels, weights, reset, rows, depth)
+                else:
+                    add_product(u, for_u, h, weights, update, rows, depth)
+                    add_product(r, for_r, h, weights, reset, rows, depth)
                 for row in range(rows):
                     for p in range(span):
                         i, at = row * span + p, (tokens[row], direction, p * LANES, width)
                         gate = gate_activated(gate_code, r[i] + take(inputs, reset, at))
                         r[i] = gate * h[i]
                         put(gates, reset, at, gate)
-                add_product(c, vectors(bias, CANDIDATE), r, weights, candidate, rows, depth)
+                for_c = vectors(bias, CANDIDATE)
+                if len(levels):
+                    quantize(resets, rows, False, 0, levels)
+                    add_quantized_product(c, for_c, levels, weights, candidate, rows, depth)
+                else:
+                    add_product(c, for_c, r, weights, candidate, rows, depth)
                 for row in range(rows):
                     for p in range(span):
                         i, at = row * span + p, (tokens[row], direction, p * LANES, width)
@@ -128,7 +149,7 @@ def backward(
     of_weights: bool = True,
 ) -> tuple[OutMatrix, OutMatrix, list[OutMatrix], OutMatrix]:
     """The gradients of the gates' input, of `h0` if it is given, of each weight, and of biases."""
-    count, width = len(cells.directions), cells.weights.shape[1]
+    count, width = len(cells.directions), cells.settings[0]
     d_gates, old, reset_old = (np.empty(m.shape, np.float32) for m in (gates, hidden, hidden))
     d_h0 = np.empty((0 if h0 is None else len(h0), count * width), np.float32)
     by_token = [*map(given, (gates, hidden, d_hidden)), d_gates, old, reset_old]
@@ -160,9 +181,8 @@ def _backward(
     d_h0: OutMatrix,
 ) -> OutMatrix:
     """Returns the biases' gradients. `old` receives the state that each step began with."""
-    origin_mode, gate_code, code = settings
-    cells, width = len(directions), weights.shape[1]
-    need_cells(weights, cells, 3)
+    (width, origin_mode, gate_code, code), cells = settings, len(directions)
+    need_cells(weights, width, 3 * cells)
     need_shape(gates, len(hidden), cells * 3 * width)
     need_shape(hidden, len(hidden), cells * width)
     need_shape(d_hidden, len(hidden), cells * width)

@@ -4,26 +4,31 @@ The gates are candidate, input, forget and output, in that order. A cell's row o
 with the peepholes of the last three.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from refluid.backends.cpu.activations import CODES, derivative, gate_activated
 from refluid.backends.cpu.gemm.matmul import (
+    Packed,
     matmuls,
     need_shape,
     need_shape_if_given,
+    pack,
     scratch_buffer,
 )
+from refluid.backends.cpu.int8.tile import quantize
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, kernel
 from refluid.backends.cpu.rnn.cells import Cells, Settings, given, need_cells
 from refluid.backends.cpu.rnn.schedule import (
     BLOCK,
     add_product,
+    add_quantized_product,
     band,
     blocks,
     fold,
     gather,
+    levels_for,
     longest_first,
     put,
     scatter,
@@ -43,10 +48,12 @@ def prepare(
     gate: str,
     cell: str,
     candidate: str,
+    pack: Callable[[Matrix], Packed] = pack,
 ) -> Cells:
     """LSTMs without biases, ready for `forward` or, if `transposed`, for `backward`."""
     squares = [square for weight in weights for square in np.split(weight, 4, axis=1)]
-    return Cells.of((CODES[gate], CODES[cell], CODES[candidate]), squares, backwards, transposed)
+    codes = CODES[gate], CODES[cell], CODES[candidate]
+    return Cells.of(codes, squares, backwards, transposed, pack)
 
 
 @kernel
@@ -64,9 +71,8 @@ def forward(
     c0: Matrix,
 ) -> None:
     """Fills `hidden` and, if they are given, `memory` and `gates`, which may be `inputs`."""
-    gate_code, cell_code, candidate_code = settings
-    cells, width = len(directions), weights.shape[1]
-    need_cells(weights, cells, 4)
+    (width, gate_code, cell_code, candidate_code), cells = settings, len(directions)
+    need_cells(weights, width, 4 * cells)
     need_shape_if_given(biases, cells, (7 if biases.shape[1] > 4 * width else 4) * width)
     need_shape(inputs, len(hidden), cells * 4 * width)
     need_shape_if_given(gates, len(hidden), cells * 4 * width)
@@ -77,6 +83,7 @@ def forward(
     order, tokens = longest_first(offsets, len(hidden)), np.empty(BLOCK, np.int64)
     work, bias = blocks(6, len(order), width), scratch_buffer(7, width)
     h, c = vectors(work, 4), vectors(work, 5)
+    levels, states = levels_for(weights, len(order), width), work[4, :, :width]
     span = work.shape[2] // LANES  # vectors in a row
     for cell, direction in enumerate(directions):
         left = 4 * cell
@@ -88,11 +95,15 @@ def forward(
             for step in range(offsets[block[0] + 1] - offsets[block[0]]):
                 rows = visit(offsets, block, step, direction, tokens)
                 depth = width if step or len(h0) else 0  # a zero state adds nothing
+                if len(levels):
+                    quantize(states, rows, False, 0, levels)
                 for turn in range(4):
                     k = 3 - turn if step % 2 else turn  # the weights used last are still cached
-                    add_product(
-                        vectors(work, k), vectors(bias, k), h, weights, left + k, rows, depth
-                    )
+                    sums, start = vectors(work, k), vectors(bias, k)
+                    if len(levels):
+                        add_quantized_product(sums, start, levels, weights, left + k, rows, depth)
+                    else:
+                        add_product(sums, start, h, weights, left + k, rows, depth)
                 for row in range(rows):
                     for p in range(span):
                         i, at = row * span + p, (tokens[row], direction, p * LANES, width)
@@ -164,9 +175,8 @@ def _backward(
     d_c0: OutMatrix,
 ) -> OutMatrix:
     """Returns the biases' gradients. `old` receives the hidden state that each step began with."""
-    gate_code, cell_code, candidate_code = settings
-    cells, width = len(directions), weights.shape[1]
-    need_cells(weights, cells, 4)
+    (width, gate_code, cell_code, candidate_code), cells = settings, len(directions)
+    need_cells(weights, width, 4 * cells)
     need_shape(biases, cells, (7 if biases.shape[1] > 4 * width else 4) * width)
     need_shape(gates, len(hidden), cells * 4 * width)
     need_shape(hidden, len(hidden), cells * width)

@@ -12,7 +12,6 @@ from refluid.backends.cpu.gemm.matmul import (
     Packed,
     columns_of,
     need_shape,
-    product,
     rows_of,
 )
 from refluid.backends.cpu.gemm.tile import ROWS
@@ -55,7 +54,8 @@ class Projected(Projection):
         self.width, self.work = weight.shape[1], weight.panels.size
 
     def fill(self, x: Matrix, out: OutMatrix) -> None:
-        product(rows_of(x), NO_MATRIX, self.weight.panels, self.bias, NO_EPILOGUE, out)
+        panels, _, product = self.weight
+        product(rows_of(x), NO_MATRIX, panels, self.bias, NO_EPILOGUE, out)
 
     def cut(self, count: int) -> list[Projection]:
         if self.width % (count * LANES):

@@ -19,6 +19,8 @@ from numba.extending import intrinsic
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.gemm.matmul import CACHED, even_step, scratch_buffer
 from refluid.backends.cpu.gemm.tile import ROWS, address_of, strip, window
+from refluid.backends.cpu.int8 import tile as bytewise
+from refluid.backends.cpu.int8.matmul import levels_buffer
 from refluid.backends.cpu.jit import (
     Cube,
     Indices,
@@ -219,3 +221,22 @@ def add_product(
             target = address_of(out) + row * down + left, down, 4
             strip(height, depth, min(group, count - first), source, panels, base, target, source)
             row += height
+
+
+@allocating
+def levels_for(weights: Cube, sequences: int, width: int) -> OutMatrix:
+    """Room for a block's state in 8 bits. It has no rows if the weights are in float32."""
+    return levels_buffer(0 if weights.shape[1] == width else min(sequences, BLOCK), width)
+
+
+@helper
+def add_quantized_product(
+    out: Vectors, start: Vectors, levels: Matrix, weights: Cube, gate: int, rows: int, depth: int
+) -> None:
+    """As `add_product`, from a state's levels, and where `start` is one row."""
+    count = ((weights.shape[1] - bytewise.HEADER) * 4 + LANES - 1) // LANES
+    down, panels, base = 4 * LANES * count, window(weights, gate * count, 0), address_of(start)
+    for row in range(0, rows, bytewise.ROWS):
+        height, target = min(bytewise.ROWS, rows - row), (address_of(out) + row * down, down, 4)
+        source, fours = window(levels, row, 0), (depth + 3) // 4
+        bytewise.strip(height, fours, count, source, panels, (base, 0, 4), target, panels)
