@@ -9,7 +9,7 @@ extern "C" void wait_at(int state);
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 // Of a parameter: whether it is a pointer, its size or that of what it points at, and its kind.

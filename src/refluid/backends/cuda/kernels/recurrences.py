@@ -22,12 +22,12 @@ from refluid.values import Array, Level, Spec
 _GRU, _LSTM = Module("gru"), Module("lstm")
 MOST_THREADS = 1024
 _REGISTERS = 1 << 16  # of a block
-_MOST_REGISTERS, _SPARE_REGISTERS = 255, 40  # of a thread; and those that hold no weight
+_MOST_REGISTERS, _SPARE_NUMBERS = 255, 44  # of a thread; and what it holds beside weights
 
 
 def is_resident(n: int, gates: int, dtype: np.dtype) -> bool:
     """Whether a thread's weights fit in its registers. Warps get those in fours."""
-    registers, threads = n * dtype.itemsize // 4 + _SPARE_REGISTERS, -(-n * gates // 128) * 128
+    registers, threads = (n + _SPARE_NUMBERS) * dtype.itemsize // 4, -(-n * gates // 128) * 128
     return registers <= min(_REGISTERS // threads, _MOST_REGISTERS)
 
 

@@ -18,7 +18,7 @@ enum { START, END, MOVES };
 #define LABEL(row) (is_within(fault, bad_tag, labels[row], tags) ? (Index)labels[row] : 0)
 
 // Scores as odds. Every path takes as many moves as another, so the shift by `top` cancels.
-KERNEL __launch_bounds__(LANES) odds(Index count, const T* transition, T* top, T* out) {
+KERNEL __launch_bounds__(LANES, 1) odds(Index count, const T* transition, T* top, T* out) {
   T best = minus_infinity();
   FOR_LANES(at, count) best = combined<true>(best, transition[at]);
   best = max_of_lanes(best);
@@ -26,7 +26,7 @@ KERNEL __launch_bounds__(LANES) odds(Index count, const T* transition, T* top, T
   if (threadIdx.x == 0) *top = best;
 }
 
-KERNEL __launch_bounds__(LANES) forward(BATCH_PARAMETERS, const Id* labels, const T* emission,
+KERNEL __launch_bounds__(LANES, 1) forward(BATCH_PARAMETERS, const Id* labels, const T* emission,
                                         const T* transition, const T* top, const T* odds, T* alpha,
                                         T* evidence, T* costs) {
   FIND_SEQUENCE
@@ -53,7 +53,7 @@ KERNEL __launch_bounds__(LANES) forward(BATCH_PARAMETERS, const Id* labels, cons
 
 // How often the model expects each score to be used, less how often the labels use it. Each
 // sequence has a `d_transition` of its own, in which a thread has one column.
-KERNEL __launch_bounds__(LANES) backward(BATCH_PARAMETERS, const Id* labels, const T* alpha,
+KERNEL __launch_bounds__(LANES, 1) backward(BATCH_PARAMETERS, const Id* labels, const T* alpha,
                                          const T* evidence, const T* odds, const T* d_costs,
                                          T* d_emission, T* d_transition) {
   FIND_SEQUENCE
@@ -86,7 +86,7 @@ KERNEL __launch_bounds__(LANES) backward(BATCH_PARAMETERS, const Id* labels, con
 }
 
 // The best path; of tags that tie, the lowest. With labels, whether each agrees with it.
-KERNEL __launch_bounds__(LANES) viterbi(BATCH_PARAMETERS, const Id* labels, const T* emission,
+KERNEL __launch_bounds__(LANES, 1) viterbi(BATCH_PARAMETERS, const Id* labels, const T* emission,
                                         const T* transition, short* sources, Index* path) {
   FIND_SEQUENCE
   __shared__ T best[LANES];

@@ -2,7 +2,7 @@
 
 #include "recurrence.cu"
 
-KERNEL __launch_bounds__(WIDTH) forward(LEVEL_PARAMETERS, Index gating, Index candidate,
+KERNEL __launch_bounds__(WIDTH, 1) forward(LEVEL_PARAMETERS, Index gating, Index candidate,
                                         Index origin_mode, const T* h0, FORWARD_PARAMETERS,
                                         T* all_reset_h) {
   BEGIN_FORWARD
@@ -26,7 +26,7 @@ KERNEL __launch_bounds__(WIDTH) forward(LEVEL_PARAMETERS, Index gating, Index ca
 }
 
 // For the weight's gradient, `before` gets each step's first state, and then that after its reset.
-KERNEL __launch_bounds__(WIDTH) backward(LEVEL_PARAMETERS, Index gating, Index candidate,
+KERNEL __launch_bounds__(WIDTH, 1) backward(LEVEL_PARAMETERS, Index gating, Index candidate,
                                          Index origin_mode, const T* h0, const T* w,
                                          const T* hidden, const T* gates, const T* d_hidden,
                                          T* before, T* d_x, T* d_h0, T* d_bias) {

@@ -5,7 +5,7 @@
 
 #define PEEPHOLE(k) (has_peepholes ? bias[WIDTH + (k) * N + i] : 0)
 
-KERNEL __launch_bounds__(WIDTH) forward(LEVEL_PARAMETERS, Index gating, Index squash,
+KERNEL __launch_bounds__(WIDTH, 1) forward(LEVEL_PARAMETERS, Index gating, Index squash,
                                         Index candidate, Index has_peepholes, const T* h0,
                                         const T* c0, FORWARD_PARAMETERS, T* cell) {
   BEGIN_FORWARD
@@ -30,7 +30,7 @@ KERNEL __launch_bounds__(WIDTH) forward(LEVEL_PARAMETERS, Index gating, Index sq
 }
 
 // `before` gets each step's first state. `d_bias` has a row for each sequence.
-KERNEL __launch_bounds__(WIDTH) backward(LEVEL_PARAMETERS, Index gating, Index squash,
+KERNEL __launch_bounds__(WIDTH, 1) backward(LEVEL_PARAMETERS, Index gating, Index squash,
                                          Index candidate, Index has_peepholes, const T* h0,
                                          const T* c0, const T* bias, const T* w, const T* hidden,
                                          const T* cell, const T* gates, const T* d_hidden,
