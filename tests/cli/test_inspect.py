@@ -42,7 +42,7 @@ def test_an_unknown_operator_is_shown_and_its_name_stays_text(tmp_path):
     (tmp_path / "__model__").write_bytes(serialize_program(program))
     shown = r"<script>&[red]\x1b[2J\n词"
     result = inspect(tmp_path, "--graph", tmp_path / "out.svg")
-    assert result.exit_code == 0 and "\x1b" not in result.stdout
+    assert result.exit_code == 1 and "\x1b" not in result.stdout
     assert f"{shown}     1  cannot be run" in result.stdout
     assert {shown, "cannot be run", "gru", "table [50, 16]"} <= set(texts(tmp_path / "out.svg"))
     assert json.loads(inspect(tmp_path, "--json").stdout)["unsupported"] == [ODD]

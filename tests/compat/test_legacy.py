@@ -143,7 +143,7 @@ def test_other_errors_get_no_advice():
 @pytest.mark.parametrize("use", ["float(one)", "np.zeros(2)[0] = one"])
 def test_numpy_s_refusal_of_one_element_names_the_remedy(use):
     errors = run("-c", f"import numpy as np; one = np.ones(1); {use}")[1]
-    assert "pip install 'numpy<2.4'" in errors.splitlines()[-1]
+    assert 'pip install "numpy<2.4"' in errors.splitlines()[-1]
 
 
 def test_a_removed_module_is_replaced():

@@ -47,12 +47,6 @@ def test_a_pool_s_predictors_keep_their_own_inputs(folder):
         pool.retrieve(1).run([X, X])
 
 
-def test_paddle_3_s_programs_are_named(tmp_path):
-    (tmp_path / "m.json").write_text('{"base_code": {}}')
-    with pytest.raises(EnforceNotMet, match="Paddle 3"):
-        inference.create_predictor(inference.Config(tmp_path / "m.json", tmp_path / "m.pdiparams"))
-
-
 def test_ploter_draws_its_curves_and_keeps_titles_as_text(tmp_path):
     ploter = Ploter(r"$\cost{$", "unused")
     for step in range(3):

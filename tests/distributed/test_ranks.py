@@ -52,7 +52,7 @@ def test_a_rank_may_finish_early_and_start_processes_that_are_no_ranks():
 def test_without_the_extra_the_error_says_what_to_install(tmp_path):
     (tmp_path / "mpi4py.py").write_text("raise ModuleNotFoundError('mpi4py')")
     done = run_job(2, "-c", "pass", PYTHONPATH=str(tmp_path))
-    assert done.returncode and "pip install 'refluid[mpi]'" in done.stderr
+    assert done.returncode and 'pip install "refluid[mpi]"' in done.stderr
 
 
 def test_a_count_without_mpiexec_is_refused(monkeypatch):

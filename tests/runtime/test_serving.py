@@ -45,7 +45,7 @@ def test_the_usual_names_are_found(tmp_path, program, params, path):
         ([], "nowhere", "no model at"),
         (["a.pdparams"], ".", "Parameters alone"),
         (["a.pdmodel", "b.pdmodel"], ".", "2 models"),
-        *[(["a.json", "a.pdiparams"], path, "Paddle 3") for path in (".", "a", "a.json")],
+        (["a.json", "a.pdiparams"], ".", "not laid out as Paddle 3's"),
     ],
 )
 def test_what_is_no_model_is_explained(tmp_path, files, path, message):

@@ -133,29 +133,38 @@ def deactivate() -> None:
 
 @app.command(epilog="Example: refluid inspect lac_model --graph lac.svg")
 def inspect(
-    model: Annotated[Path, typer.Argument(help="A model's folder, program file or prefix.")],
+    model: Annotated[Path, typer.Argument(help="A saved model, or a checkpoint.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     graph: Annotated[
         Path | None, typer.Option(metavar="OUT.svg", help="Draw the network in this file.")
     ] = None,
+    variables: Annotated[
+        bool, typer.Option("--variables", help="List every variable and parameter.")
+    ] = False,
 ) -> None:
-    """Show a saved model's inputs, outputs, operators and parameters, and what cannot be run."""
+    """Show a saved model's inputs, outputs, operators and parameters, or a checkpoint's arrays.
+
+    Exits with 1 if the model cannot run.
+    """
     from refluid.cli.drawing import draw
-    from refluid.cli.summary import as_text, summarize
+    from refluid.cli.summary import as_text, summarize, summarize_weights
     from refluid.formats.folder import save_file
     from refluid.formats.layout import find_program
-    from refluid.runtime.model import read_unverified
+    from refluid.runtime.model import bare_weights, read_unverified
 
     if graph and graph.suffix.lower() != ".svg":
         raise typer.BadParameter("the drawing is SVG; end its name in .svg", param_hint="--graph")
     with _reporting_bad_files():
-        file = find_program(model)
-        program = read_unverified(file)
-        summary = summarize(program, file)
+        if not graph and (files := bare_weights(model)):
+            summary = summarize_weights(files)
+        else:
+            program = read_unverified(file := find_program(model))
+            summary = summarize(program, file)
         if graph:
             picture = draw(program)
             save_file(graph, lambda out: out.write(picture))
-    print(json.dumps(summary, indent=2) if as_json else as_text(summary))
+    print(json.dumps(summary, indent=2) if as_json else as_text(summary, variables))
+    raise typer.Exit(1 if summary.get("problem") else 0)
 
 
 @app.command(epilog="Example: refluid explain lac_model --batch 64")

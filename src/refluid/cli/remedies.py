@@ -7,7 +7,7 @@ from refluid.compat.legacy import restores
 
 _OLD_NUMPY = (
     "refluid: NumPy 2.4 no longer takes an array of one element for a number. Install an earlier "
-    "one with `pip install 'numpy<2.4'`, as refluid[legacy] does, or call the array's .item()"
+    'one with `pip install "numpy<2.4"`, as refluid[legacy] does, or call the array\'s .item()'
 )
 _LEGACY = "refluid: this worked in Fluid's time, and `refluid run --legacy` puts it back"
 _REFUSALS = re.compile(

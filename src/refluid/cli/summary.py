@@ -1,4 +1,4 @@
-"""`refluid inspect`: what is in a saved model, whether or not it can be run."""
+"""`refluid inspect`: what is in a checkpoint or a saved model, whether or not that can be run."""
 
 import math
 from collections import Counter
@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from refluid.formats.variables import stored_variables
+from refluid.formats.weights import read_weights
 from refluid.ir import EnforceNotMet, ProgramDesc, VarDesc
 from refluid.runtime.model import SavedModel
 from refluid.runtime.serving import describe
 from refluid.runtime.verification import unsupported_types
 
 LARGEST_SHOWN = 10
+_WEIGHTS_ALONE = [
+    "These are parameters alone. To run them, build the network with its script and load them.",
+    "`refluid export` writes them as .safetensors or .npz.",
+]
 
 
 def printable(text: str) -> str:
@@ -28,11 +33,7 @@ def summarize(program: ProgramDesc, file: Path) -> dict[str, Any]:
         problem = str(error)
     types = Counter(op.type for block in program.blocks for op in block.ops)
     del types["feed"], types["fetch"]
-    parameters = [
-        _facts(var) | {"size": size, "bytes": size * var.dtype.itemsize}
-        for var in stored_variables(program)
-        for size in [math.prod(max(n, 0) for n in var.shape)]
-    ]
+    parameters = map(_parameter, stored_variables(program))
     return {
         "program": str(file),
         "inputs": _ends(program, "feed"),
@@ -40,14 +41,30 @@ def summarize(program: ProgramDesc, file: Path) -> dict[str, Any]:
         "blocks": len(program.blocks),
         "operators": dict(types.most_common()),
         "parameters": sorted(parameters, key=lambda facts: -facts["bytes"]),
+        "variables": [
+            _facts(var) | {"operator": op.type}
+            for op in program.blocks[0].ops
+            for name in op.output_names
+            if op.type != "fetch" and (var := program.blocks[0].vars.get(name))
+        ],
         "unsupported": unsupported_types(program),
         "problem": problem,
     }
 
 
-def as_text(summary: dict[str, Any]) -> str:
-    """The summary for people."""
-    operators, parameters = summary["operators"], summary["parameters"]
+def summarize_weights(files: list[Path]) -> dict[str, Any]:
+    """The same, where there is no program."""
+    arrays = read_weights(files).items()
+    variables = (VarDesc(name, dtype=array.dtype, shape=array.shape) for name, array in arrays)
+    return {"files": [*map(str, files)], "parameters": [*map(_parameter, variables)]}
+
+
+def as_text(summary: dict[str, Any], in_full: bool = False) -> str:
+    """The summary for people. `in_full` lists every variable and parameter."""
+    if "files" in summary:
+        lines = [*_parameter_table(summary["parameters"], True)[1:], "", *_WEIGHTS_ALONE]
+        return "\n".join(map(printable, lines))
+    operators = summary["operators"]
     lines = [summary["program"]]
     for side in "inputs", "outputs":
         lines += _table(side.title(), [(var["name"], var["type"]) for var in summary[side]])
@@ -57,18 +74,30 @@ def as_text(summary: dict[str, Any]) -> str:
     rows = [(name, f"{count:4}{marks.get(name, '')}") for name, count in operators.items()]
     lines += _table(f"Operators: {sum(operators.values())}{blocks}", rows)
 
-    size, stored = (sum(var[key] for var in parameters) for key in ("size", "bytes"))
-    rows = [(var["name"], f"{var['size']:11,}  {var['type']}") for var in parameters]
-    if len(rows) > LARGEST_SHOWN:
-        rows[LARGEST_SHOWN:] = [(f"and {len(rows) - LARGEST_SHOWN} more", "")]
-    title = f"Parameters: {size:,} numbers in {len(parameters)} tensors, {stored / 1e6:,.2f} MB"
-    lines += [*_table(title, rows), ""]
+    if in_full:
+        rows = [(v["name"], f"{v['type']}, from {v['operator']}") for v in summary["variables"]]
+        lines += _table("Variables", rows)
+    lines += [*_parameter_table(summary["parameters"], in_full), ""]
 
     if summary["problem"]:
         lines += f"refluid cannot run this model: {summary['problem']}".splitlines()
     else:
         lines.append("The model loads, and refluid has all of its operators.")
     return "\n".join(map(printable, lines))
+
+
+def _parameter_table(parameters: list[dict[str, Any]], in_full: bool) -> list[str]:
+    size, stored = (sum(var[key] for var in parameters) for key in ("size", "bytes"))
+    rows = [(var["name"], f"{var['size']:11,}  {var['type']}") for var in parameters]
+    if len(rows) > LARGEST_SHOWN and not in_full:
+        rows[LARGEST_SHOWN:] = [(f"and {len(rows) - LARGEST_SHOWN} more", "")]
+    title = f"Parameters: {size:,} numbers in {len(parameters)} tensors, {stored / 1e6:,.2f} MB"
+    return _table(title, rows)
+
+
+def _parameter(var: VarDesc) -> dict[str, Any]:
+    size = math.prod(max(n, 0) for n in var.shape)
+    return _facts(var) | {"size": size, "bytes": size * var.dtype.itemsize}
 
 
 def _table(title: str, rows: list[tuple[str, str]]) -> list[str]:

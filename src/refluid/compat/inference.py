@@ -1,6 +1,7 @@
 """`paddle.inference`: Paddle 2's names for the predictor."""
 
 import copy
+import os
 from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
@@ -176,6 +177,6 @@ def _with_files_found(config: AnalysisConfig) -> AnalysisConfig:
     if folder:
         program_file, params_file = find_files(folder)
         found.set_model(program_file, params_file or "")
-    elif config.prog_file().endswith(".json"):
-        found.set_prog_file(find_program(config.prog_file()))
+    elif config.prog_file().endswith(".json") and not os.path.exists(config.prog_file()):
+        found.set_prog_file(find_program(config.prog_file().removesuffix(".json")))
     return found

@@ -99,7 +99,7 @@ def join() -> None:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # the latter if it finds no MPI library
         raise ImportError(
-            f"a job of {count()} ranks needs MPI: pip install 'refluid[mpi]', and also "
+            f'a job of {count()} ranks needs MPI: pip install "refluid[mpi]", and also '
             f"pip install mpich if this machine has no MPI of its own ({error!s:.80})"
         ) from None
     if MPI.COMM_WORLD.size != count():

@@ -6,11 +6,14 @@ A reader's exception is raised again in the consumer, and a consumer that leaves
 import os
 import pickle
 import signal
+import sys
 import threading
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Self
 
 Reader = Callable[[], Iterable[Any]]
@@ -104,6 +107,23 @@ def _fill(channel: Channel, reader: Reader) -> None:
     except BaseException as error:
         channel.close(error)
     channel.close()
+
+
+def can_fork(wanted_for: str) -> bool:
+    """Warns if not. macOS has fork, but its system libraries may crash in the child."""
+    if sys.platform not in ("win32", "darwin"):
+        return True
+    warnings.warn(f"{wanted_for} needs Linux, so the data is read in this process", stacklevel=3)
+    return False
+
+
+def in_turns(readers: Sequence[Reader]) -> Iterator[Any]:
+    """An item from each reader, round and round, in this process."""
+    unfinished = deque(iter(reader()) for reader in readers)
+    while unfinished:
+        for item in islice(items := unfinished.popleft(), 1):
+            unfinished.append(items)
+            yield item
 
 
 def in_processes(

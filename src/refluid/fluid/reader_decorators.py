@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from refluid.fluid.background import Channel, Prefetched, Reader, in_processes
+from refluid.fluid.background import Channel, Prefetched, Reader, can_fork, in_processes, in_turns
 
 __all__ = [
     "ComposeNotAligned",
@@ -152,5 +152,7 @@ def multiprocess_reader(
 ) -> Reader:
     """Run each reader in a process. With `use_pipe`, their samples come strictly in turn."""
     assert isinstance(readers, list) and readers, "readers must be a list of at least one reader"
+    if not can_fork("multiprocess_reader"):
+        return lambda: in_turns(readers)
     ahead = 1 if use_pipe else max(1, queue_size // len(readers))
     return lambda: in_processes(readers, ahead, in_turn=use_pipe)

@@ -15,6 +15,8 @@ PARAMS_FILES += ["*.pdiparams", "*.params"]
 
 CHECKPOINT, PROGRAM, TENSORS = "a checkpoint", "a Fluid program", "tensor data"
 _NEEDS_NETWORK = "It holds parameters alone, with no network to run: build that with its script"
+_AS_MODEL = "give it as the model's file, and leave it out of the parameters"
+_FIRST_BLOCK = rb"(?s)\n.{1,5}\x08\x00\x10\xff{9}\x01"
 _UNPACK = "unpack it, and load what is inside"
 _IMPOSTORS = [  # how a file starts, what it is then, and the remedy
     (rb"\Z", "empty", "copy or download it again"),
@@ -34,14 +36,15 @@ _IMPOSTORS = [  # how a file starts, what it is then, and the remedy
     (rb"\x28\xb5\x2f\xfd", "a zstd archive", _UNPACK),
     (rb"(?s).{257}ustar", "a tar archive", _UNPACK),
     (rb"\x93NUMPY", "a NumPy file", "read it with numpy.load"),
-    (rb'\s*\{\s*"', "JSON", "refluid reads Fluid's binary files, not Paddle 3's JSON programs"),
+    (rb'(?s).{0,50}"base_code"', PROGRAM, _AS_MODEL),
+    (rb'\s*\{\s*"', "JSON", "a model's JSON program is the file that Paddle 3 saved"),
     (rb"\x00{64,}\Z", "filled with zero bytes", "copy or download it again"),
     (rb"\x89HDF", "an HDF5 file", "read it with h5py"),
     (rb"\x80\x02\x8a\x0al\xfc", "a PyTorch file", "read it with torch.load"),
     (rb'(?s).{4}\x00{4}\{"', "a safetensors file", "read it with the safetensors package"),
     # Sound files of Fluid's, each in the place of another.
     (
-        rb"\x80[\x02-\x05](\x95[\x00-\xff]{8})?(\}|ccollections|\x8c\x0bcollections)",
+        rb"(?s)\x80[\x02-\x05](\x95.{8})?([]}]|(c|\x8c.)(collections|numpy))",
         CHECKPOINT,
         f"\n{_NEEDS_NETWORK}, and give this file's own path to fluid.load, "
         "fluid.load_program_state or fluid.load_dygraph",
@@ -53,10 +56,12 @@ _IMPOSTORS = [  # how a file starts, what it is then, and the remedy
         "was saved with it",
     ),
     (
-        rb"(?s)\n.{1,5}\x08\x00\x10\xff{9}\x01",
-        PROGRAM,
-        "give it as the model's file, and leave it out of the parameters",
+        _FIRST_BLOCK + rb"\x1a.{1,2}\n.[ -~]+\x10[\x01-\x09]",  # a variable's kind was a number
+        "a program from before March 2018",
+        "\nIts layout is one that Fluid 1.8 cannot read either. The parameters beside it are still "
+        "good: build the network with its script, and load them with fluid.io.load_params",
     ),
+    (_FIRST_BLOCK, PROGRAM, _AS_MODEL),
     (
         rb"(?!\(d|\s*\Z)(?=.*\n)[^\x00-\x08\x0e-\x1f]*\Z",  # `(d` starts a pickle that is text
         "a text file",
@@ -95,6 +100,11 @@ def explain(source: str, expected: str, head: bytes, cause: object) -> str:
         f"cannot read {source} as {expected}: {cause}.\n"
         "The file is damaged, cut short or of another kind; copy or download it again."
     )
+
+
+def kind_of(head: bytes) -> str | None:
+    """What a file is, by its beginning."""
+    return next((what for start, what, _ in _IMPOSTORS if re.match(start, head)), None)
 
 
 def impostor(source: str, expected: str, head: bytes) -> str | None:

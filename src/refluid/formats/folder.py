@@ -11,13 +11,23 @@ import os
 import platform
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import IO, TypeVar
 
 from refluid.formats.damage import HEAD_BYTES, DamagedFile, MissingFile, explain_absence, impostor
-from refluid.formats.pending import COMMITTED, RECORD, RESERVED, Pending, walk, write_record
+from refluid.formats.pending import (
+    COMMITTED,
+    PATIENCE_SECONDS,
+    RECORD,
+    RESERVED,
+    Pending,
+    patiently,
+    walk,
+    write_record,
+)
 from refluid.ir import EnforceNotMet
 
 Result = TypeVar("Result")
@@ -50,7 +60,14 @@ def save_files(folder: StrPath, writers: Mapping[str, Writer]) -> None:
         shutil.rmtree(_renamed(draft, _DRAFT, _READY), ignore_errors=True)
         shutil.rmtree(draft, ignore_errors=True)
     _sync_folder(folder)
-    _move_committed(folder)
+    try:
+        _move_committed(folder)
+    except OSError as error:
+        warnings.warn(
+            f"the save to {folder} is complete, and refluid loads it, but some of its files wait "
+            f"in {COMMITTED} ({error}). Close whatever holds them open; the next save moves them",
+            stacklevel=2,
+        )
 
 
 def save_file(path: StrPath, write: Writer) -> None:
@@ -183,6 +200,7 @@ def _commit(draft: Path, folder: Path, names: Iterable[str]) -> None:
         except OSError:
             if not attempts_left:
                 raise
+            time.sleep(PATIENCE_SECONDS / _ATTEMPTS)
 
 
 def _move_committed(folder: Path) -> None:
@@ -194,7 +212,7 @@ def _move_committed(folder: Path) -> None:
         for ready in folder.glob(f"{_READY}-*"):
             with suppress(FileNotFoundError):
                 ready.rename(_renamed(ready, _READY, _DRAFT))
-        record.unlink(missing_ok=True)
+        patiently(record.unlink, True)
     for emptied, _, _ in os.walk(folder / COMMITTED, topdown=False):
         with suppress(OSError):
             os.rmdir(emptied)

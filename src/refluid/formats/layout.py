@@ -3,8 +3,16 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from refluid.formats.damage import PARAMS_FILES, PROGRAM_FILES, DamagedFile, MissingFile
-from refluid.formats.folder import StrPath
+from refluid.formats.damage import (
+    HEAD_BYTES,
+    PARAMS_FILES,
+    PROGRAM,
+    PROGRAM_FILES,
+    DamagedFile,
+    MissingFile,
+    kind_of,
+)
+from refluid.formats.folder import Snapshot, StrPath
 from refluid.formats.pending import Pending
 
 
@@ -15,27 +23,21 @@ def find_program(path: StrPath) -> Path:
     """
     path = Path(path)
     if path.name and not path.is_dir():
-        prefix = path.with_suffix("") if path.suffix in (".pdiparams", ".json") else path
-        for file in (Path(f"{prefix}.pdmodel"), path):
-            if file.name in _files(file.parent) and file.suffix not in (".pdiparams", ".json"):
+        prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
+        for file in (Path(f"{prefix}.pdmodel"), Path(f"{prefix}.json"), path):
+            if file.name in _files(file.parent) and file.suffix != ".pdiparams":
                 return file
-        _refuse_json([Path(f"{prefix}.json")])
         raise MissingFile(f"there is no model at {path}: give its folder, or its program file")
-    inner = sorted(folder for folder in path.iterdir() if folder.is_dir())
-    found = _matching(path, PROGRAM_FILES) or [
-        file
-        for folder in inner
-        if folder.name[0] != "."
-        for file in _matching(folder, PROGRAM_FILES)
-    ]
+    inner = sorted(folder for folder in path.iterdir() if folder.is_dir() and folder.name[0] != ".")
+    found = _programs(path) or [file for folder in inner for file in _programs(folder)]
     if len(found) > 1:
         names = [str(file.relative_to(path)) for file in found]
         raise DamagedFile(f"{path} holds {len(found)} models; give one of them: {names!r:.400}")
     if not found:
-        _refuse_json([file.with_suffix(".json") for file in _matching(path, ["*.pdiparams"])])
         raise MissingFile(
-            f"{path} has no `__model__` or `*.pdmodel` file. If the program has another name, give "
-            "that file. Parameters alone cannot run: they need the script that built the network"
+            f"{path} has no `__model__`, `*.pdmodel` or `*.json` program. If it has another name, "
+            "give that file. Parameters alone cannot run: they need the script that built the "
+            "network"
         )
     return found[0]
 
@@ -44,7 +46,7 @@ def find_combined(program_file: Path, parameters: list[str]) -> Path | None:
     """The file beside a program that holds all of its parameters, or None if each has its own."""
     folder = program_file.parent
     files = _files(folder)
-    if program_file.suffix == ".pdmodel":
+    if is_paired := program_file.suffix in (".pdmodel", ".json"):
         candidates = [program_file.with_suffix(".pdiparams")]
         if candidates[0].name in files:
             return candidates[0]
@@ -54,7 +56,7 @@ def find_combined(program_file: Path, parameters: list[str]) -> Path | None:
         candidates = [renamed] * (renamed != program_file) + _matching(folder, PARAMS_FILES)
     if not parameters or files.intersection(parameters):
         return None
-    expected = candidates[0] if program_file.suffix == ".pdmodel" else None
+    expected = candidates[0] if is_paired else None
     return next((file for file in candidates if file.name in files), expected)
 
 
@@ -71,10 +73,13 @@ def _matching(folder: Path, patterns: list[str]) -> list[Path]:
     return next(filter(None, matches), [])
 
 
-def _refuse_json(candidates: list[Path]) -> None:
-    for file in filter(Path.is_file, candidates):
-        raise DamagedFile(
-            f"{file} is a JSON program, as Paddle 3 saves them; refluid reads the binary programs "
-            "of Paddle 1 and 2.\nRun it with Paddle 3, or export it again as a `.pdmodel`, with "
-            "FLAGS_enable_pir_api=0 in the environment"
-        )
+def _programs(folder: Path) -> list[Path]:
+    """Of the JSON files in a folder, only a program of Paddle 3 counts."""
+    by_name = _matching(folder, PROGRAM_FILES)
+    return by_name or [f for f in _matching(folder, ["*.json"]) if kind_of_file(f) == PROGRAM]
+
+
+def kind_of_file(path: Path) -> str | None:
+    """What a file is, by its beginning."""
+    with Snapshot().open(path.parent, path.name) as file:
+        return kind_of(file.read(HEAD_BYTES))

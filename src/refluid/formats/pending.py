@@ -6,9 +6,10 @@ places. A record that is committed with them says what each place held, so that 
 
 import json
 import os
+import time
 import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ COMMITTED = f"{RESERVED}committed"
 RECORD = f"{RESERVED}record"
 _SET_ASIDE = f"{RESERVED}set-aside"
 _SAMPLE_BYTES = 65536
+PATIENCE_SECONDS = 10 if os.name == "nt" else 0
 
 
 class _Fingerprint(NamedTuple):
@@ -75,7 +77,7 @@ class Pending:
             for name, path in losers.items():
                 (aside / name).parent.mkdir(parents=True, exist_ok=True)
                 with suppress(FileNotFoundError):
-                    path.rename(aside / name)
+                    patiently(path.rename, aside / name)
             warnings.warn(
                 f"{list(losers)!r:.200} existed twice after a killed save; the versions that did "
                 f"not count are now in {aside}, which may be removed",
@@ -84,11 +86,12 @@ class Pending:
         for name in self.names:
             with suppress(FileNotFoundError):
                 (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(self._committed / name, self._folder / name)
+                patiently(os.replace, self._committed / name, self._folder / name)
 
     def _read_record(self) -> dict[str, list[_Fingerprint]]:
         for path in self.records:
-            with suppress(FileNotFoundError, ValueError):  # a power cut may leave it empty
+            # A power cut may leave it empty, and Windows refuses one that is being removed.
+            with suppress(FileNotFoundError, PermissionError, ValueError):
                 pairs = json.loads(path.read_text())
                 return {name: [_Fingerprint(*each) for each in pairs[name]] for name in pairs}
         return {}
@@ -117,6 +120,17 @@ class Pending:
         except FileNotFoundError:
             return False
         return visible.st_ctime_ns > waiting.st_ctime_ns
+
+
+def patiently(change: Callable[..., object], *arguments: object) -> None:
+    """Windows cannot move or remove a file while any process has it open, so wait for readers."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            change(*arguments)
+            return
+        time.sleep(0.001)
+    change(*arguments)
 
 
 def walk(folder: Path) -> list[str]:

@@ -21,12 +21,12 @@ class DamagedPickle(DamagedFile, pickle.UnpicklingError):
     """A pickle is broken, or holds something other than arrays and plain containers."""
 
 
-def read_state(file: IO[bytes], source: str) -> dict[Any, Any]:
-    """The dict in a pickle of any protocol, from Python 2 or 3."""
+def read_state(file: IO[bytes], source: str, any_type: bool = False) -> Any:
+    """The dict, or whatever it is if `any_type`, in a pickle of any protocol and Python."""
     data = file.read()
     try:
         state = _finished(_Unpickler(data).load(), {}, 0)
-        if not isinstance(state, dict):
+        if not (any_type or isinstance(state, dict)):
             raise Unsupported(f"it holds a {type(state).__name__}, not a dict. {_BY_HAND}")
     except _MALFORMED as error:
         cause: object = {
@@ -118,6 +118,7 @@ class _Unpickler(pickle._Unpickler):
             "numpy.dtype": _dtype,
             "_codecs.encode": lambda text, encoding: self._bytes(text),
             "builtins.bytes": lambda: b"",
+            "builtins.tuple": lambda items: _Tuple(self._charged(items)),
             "collections.OrderedDict": lambda items=(): dict(self._charged(items)),
         }
         spelling = f"{module}.{name}".replace("._core.", ".core.").replace(

@@ -1,11 +1,11 @@
-"""Programs as bytes: `__model__`, `.pdmodel`, and what `serialize_to_string` gives."""
+"""Programs as bytes: `__model__`, `.pdmodel`, `.json`, and what `serialize_to_string` gives."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from refluid.formats import paddle2
+from refluid.formats import paddle2, paddle3
 from refluid.formats.damage import (
     HEAD_BYTES,
     PROGRAM,
@@ -87,6 +87,8 @@ def parse_program(data: bytes, source: str = "the program") -> ProgramDesc:
     try:
         if len(data) > MAX_PROGRAM_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_PROGRAM_BYTES:,} bytes")
+        if paddle3.is_json_program(data):
+            return paddle3.read_program(data)
         message = parse_message("Program", data)
         program = ProgramDesc([*map(_read_block, message.blocks)])
         _check_blocks(program.blocks)

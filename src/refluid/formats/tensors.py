@@ -49,6 +49,18 @@ def read_tensors(
     return tensors
 
 
+def read_unnamed(file: IO[bytes], source: str) -> list[Tensor]:
+    """All the dense tensors of a file for which there is no program."""
+    stream, tensors = _Stream(file), []
+    try:
+        while stream.remaining:
+            tensors.append(stream.lod_tensor(VarDesc("")))
+    except (ValueError, EnforceNotMet) as error:
+        file.seek(0)
+        raise DamagedFile(explain(source, TENSORS, file.read(HEAD_BYTES), error)) from None
+    return tensors
+
+
 def write_tensors(file: IO[bytes], tensors: Iterable[Tensor]) -> None:
     """Write one stream for each tensor."""
     for tensor in tensors:

@@ -1,19 +1,24 @@
 """A saved inference model, loaded: its program, its inputs and outputs, and its parameters."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
+from refluid.formats.damage import MissingFile
 from refluid.formats.folder import Snapshot, StrPath, load_files
 from refluid.formats.layout import find_combined, find_program
 from refluid.formats.limits import MAX_PROGRAM_BYTES
 from refluid.formats.program import parse_program
 from refluid.formats.variables import read_combined, read_variables, stored_variables
+from refluid.formats.weights import Weights, read_weights, weight_files
 from refluid.ir import OpDesc, ProgramDesc, need
+from refluid.runtime.outputs import set_outputs
 from refluid.runtime.verification import verify_model
-from refluid.values import Scope, Tensor
+from refluid.values import Scope, Tensor, hold
 from refluid.values.paging import move_to_file
 
 
@@ -25,17 +30,20 @@ class SavedModel:
     parameters: dict[str, Tensor]
 
     @classmethod
-    def find(cls, path: StrPath) -> "SavedModel":
-        """From a model's folder, its program file, or the prefix of its `.pdmodel`."""
-        return cls.from_files(*find_files(path))
+    def find(cls, path: StrPath, outputs: Iterable[str] | None = None) -> "SavedModel":
+        """From a model's folder, its program file or its prefix. `outputs` replace its own."""
+        return cls.from_files(*find_files(path), outputs)
 
     @classmethod
-    def from_files(cls, program_file: Path, params_file: Path | None) -> "SavedModel":
+    def from_files(
+        cls, program_file: Path, params_file: Path | None, outputs: Iterable[str] | None = None
+    ) -> "SavedModel":
         """Without a combined `params_file`, each parameter is in a file beside the program."""
+        names = None if outputs is None else [outputs] if isinstance(outputs, str) else [*outputs]
 
         def read(snapshot: Snapshot) -> SavedModel:
             with snapshot.open(program_file.parent, program_file.name) as file:
-                program = _read_program(file, str(program_file))
+                program = _read_program(file, str(program_file), names)
             folder = (params_file or program_file).parent
             combined = params_file.name if params_file else None
             variables = stored_variables(program)
@@ -96,6 +104,28 @@ def find_files(path: StrPath) -> tuple[Path, Path | None]:
     return file, find_combined(file, [var.name for var in stored_variables(program)])
 
 
+def find_weights(path: Path) -> Weights:
+    """Those of a checkpoint, or of a model, even one that cannot run."""
+    if files := bare_weights(path):
+        return read_weights(files)
+    program_file = find_program(path)
+    if (checkpoint := program_file.with_suffix(".pdparams")).exists():  # from `fluid.save`
+        return read_weights([checkpoint])
+    variables = stored_variables(read_unverified(program_file))
+    combined = find_combined(program_file, [var.name for var in variables])
+    where = program_file.parent, variables, combined.name if combined else None
+    tensors = load_files(lambda snapshot: read_variables(snapshot, *where))
+    return {name: np.asarray(hold(tensor)) for name, tensor in tensors.items()}
+
+
+def bare_weights(path: Path) -> list[Path]:
+    """The files of weights at a path that leads to no program."""
+    try:
+        return weight_files(path) if find_program(path) == path else []
+    except MissingFile:
+        return weight_files(path)
+
+
 def read_unverified(program_file: Path) -> ProgramDesc:
     """A program to look at. It may have operators that cannot be run, or must not be."""
     with Snapshot().open(program_file.parent, program_file.name) as file:
@@ -108,7 +138,9 @@ def _parse(file: IO[bytes], source: str) -> ProgramDesc:
     return parse_program(file.read(min(size, MAX_PROGRAM_BYTES + 1)), source)
 
 
-def _read_program(file: IO[bytes], source: str) -> ProgramDesc:
+def _read_program(file: IO[bytes], source: str, outputs: list[str] | None = None) -> ProgramDesc:
     program = _parse(file, source)
+    if outputs is not None:
+        set_outputs(program, outputs, source)
     verify_model(program, source)
     return program

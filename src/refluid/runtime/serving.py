@@ -54,12 +54,15 @@ class Model:
         return f"<Model ({inputs}) -> ({outputs})>"
 
 
-def load(path: StrPath, precision: str | None = None) -> Model:
-    """Load an inference model from its folder, its program file or its `.pdmodel` prefix.
+def load(
+    path: StrPath, *, outputs: Iterable[str] | None = None, precision: str | None = None
+) -> Model:
+    """Load an inference model from its folder, its program file or its prefix.
 
+    `outputs` names any of its variables, such as a hidden layer, to give instead of its own.
     With the precision "int8" its products run in 8 bits, which is faster and less exact.
     """
-    return Model(SavedModel.find(path), precision)
+    return Model(SavedModel.find(path, outputs), precision)
 
 
 def describe(var: VarDesc) -> str:

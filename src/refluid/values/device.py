@@ -22,7 +22,7 @@ def count_gpus() -> int:
     try:
         return cupy().cuda.runtime.getDeviceCount()
     except ImportError:
-        cause = "CuPy cannot be imported. Install it with `pip install 'refluid[cuda]'`"
+        cause = 'CuPy cannot be imported. Install it with `pip install "refluid[cuda]"`'
     except RuntimeError as error:
         cause = f"CUDA reports {error}. Check the driver with `nvidia-smi`"
     raise EnforceNotMet(

@@ -1,6 +1,6 @@
 """Compile the GPU's kernels with NVRTC, which needs no GPU, and fail if one spills registers.
 
-pip install 'refluid[cuda12]'
+pip install \"refluid[cuda12]\"
 python tests/backends/cuda/compile_cuda.py
 """
 

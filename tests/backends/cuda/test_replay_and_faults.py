@@ -82,7 +82,7 @@ def test_running_out_of_memory_names_the_operator_and_can_be_recovered_from(gpu,
     out, executor = layers.fc(fluid.data("x", [None, 4]), 1000, bias_attr=False), started(gpu)
     [expected] = executor.run(feed={"x": ONES["x"][:2]}, fetch_list=[out])
     monkeypatch.setattr(device, "largest_allocation", 100_000)
-    with pytest.raises(fluid.core.EnforceNotMet, match="^mul: .*memory") as caught:
+    with pytest.raises(fluid.core.EnforceNotMet, match=r"^mul: .*memory") as caught:
         executor.run(feed=ONES, fetch_list=[out])
     assert len(str(caught.value).splitlines()) <= 5
     assert (executor.run(feed={"x": ONES["x"][:2]}, fetch_list=[out])[0] == expected).all()

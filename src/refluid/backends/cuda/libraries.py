@@ -13,7 +13,7 @@ def library(name: str) -> Any:
         return import_module(name)
     except ModuleNotFoundError:
         raise Unsupported(
-            f"{name} is not installed; `pip install 'refluid[cuda]'` adds it"
+            f'{name} is not installed; `pip install "refluid[cuda]"` adds it'
         ) from None
 
 

@@ -54,7 +54,7 @@ def main() -> None:
         return
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     if (mpiexec := shutil.which("mpiexec", path=folders)) is None:
-        sys.exit("there is no mpiexec to start the ranks: pip install 'refluid[mpi]' mpich")
+        sys.exit('there is no mpiexec to start the ranks: pip install "refluid[mpi]" mpich')
     if options.log_dir:
         os.makedirs(options.log_dir, exist_ok=True)
     if options.selected_gpus:  # each rank's dev_id then counts among these

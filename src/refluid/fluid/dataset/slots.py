@@ -7,6 +7,7 @@ import itertools
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -125,8 +126,9 @@ def _piped(file: IO[bytes], command: str, path: str, stack: ExitStack) -> IO[byt
         packed, file = file, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(packed, file)
         file.seek(0)
+    shell = None if sys.platform == "win32" else shutil.which("bash")  # None is the system's own
     process = subprocess.Popen(
-        command, shell=True, executable=shutil.which("bash"), stdin=file, stdout=subprocess.PIPE
+        command, shell=True, executable=shell, stdin=file, stdout=subprocess.PIPE
     )
 
     def finish(left_early: Any, *_: Any) -> None:

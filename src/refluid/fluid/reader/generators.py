@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, Self
 
-from refluid.fluid.background import Channel, Prefetched, Reader, in_processes
+from refluid.fluid.background import Channel, Prefetched, Reader, can_fork, in_processes
 from refluid.fluid.data_feeder import DataFeeder
 from refluid.fluid.framework import Variable, as_list, default_main_program, in_dygraph_mode
 from refluid.fluid.reader.batches import Loader, as_tensors, as_variables, complete, for_places
@@ -140,7 +140,8 @@ class GeneratorLoader(Loader):
         reader = self._reader
         assert reader, "the loader has no data yet; call one of its set_*_generator methods"
         self._stop()
-        source = (lambda: in_processes([reader], 1)) if self._use_multiprocess else reader
+        forks = self._use_multiprocess and can_fork("use_multiprocess")
+        source = (lambda: in_processes([reader], 1)) if forks else reader
         self._running = Prefetched(source, self._capacity)
         return self._running
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from refluid.fluid.background import Prefetched, in_processes
+from refluid.fluid.background import Prefetched, can_fork, in_processes
 from refluid.fluid.dataloader import BatchSampler, Dataset, default_collate_fn
 from refluid.fluid.dataset import DatasetBase
 from refluid.fluid.framework import Variable, as_list, in_dygraph_mode
@@ -49,6 +49,7 @@ class DataLoader:
             assert (batch_size, shuffle, drop_last) == (1, False, False), (
                 "a batch_sampler decides batch_size, shuffle and drop_last; leave them out"
             )
+        num_workers = num_workers if num_workers and can_fork("num_workers") else 0
         self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
         self.feed_list, self.places, self.return_list = feed_list, as_list(places), return_list
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
