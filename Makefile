@@ -30,12 +30,12 @@ wine: export WINEPREFIX := $(CURDIR)/.venv/wine
 wine: export WINEDLLOVERRIDES := ucrtbase=n,b
 wine: export WINEDEBUG := -all
 wine: .venv/installed
-	test -d .venv/windows || \
-		micromamba create -qy -p ./.venv/windows --platform win-64 -c conda-forge python=3.11
+	test -d .venv/windows/python || \
+		micromamba create -qy -p ./.venv/windows/python --platform win-64 -c conda-forge python=3.11
 	$(UV) pip install --python-platform windows --python-version 3.11 \
-		--target .venv/windows/Lib/site-packages --reinstall-package refluid .
+		--target .venv/windows/python/Lib/site-packages --reinstall-package refluid .
 	wine winecfg -v win10
-	wine .venv/windows/python.exe scripts/smoke_test.py
+	wine .venv/windows/python/python.exe scripts/smoke_test.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from refluid.cli.check.uses import uses
@@ -104,7 +105,8 @@ def f(x, default=fluid.contrib.Compressor):
             "a.py:3: paddle.fluid.communicator.Communicator is missing",
             "a.py:6: absent_extra is not installed",
             "a.py:7: numpy.float needs --legacy",
-            "a.py:7: numpy.ndarray.tostring needs --legacy",
+            *["a.py:7: numpy.ndarray.tostring needs --legacy"]
+            * (not hasattr(np.ndarray, "tostring")),
             "a.py:7: yaml.load needs --legacy",
             "Checked 1 file: refluid lacks 3 names.",
             "Not installed: absent_extra, absent_package.",

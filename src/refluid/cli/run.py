@@ -58,7 +58,9 @@ def run(
 
         atexit.register(print, Report(), file=sys.stderr)
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     try:
         join()  # at once, or the other ranks could wait for one that has already ended
         _run_in(main, program)

@@ -177,7 +177,9 @@ class Graph:
             depth = max(term.depth for term in inputs if term)
         outputs = [Term(self.fresh(op_type), Spec((), np.dtype(each)), depth) for each in dtypes]
         reads, writes = ([t.name if t else "" for t in terms] for terms in (inputs, outputs))
-        self.bodies[depth].append(helper.make_node(op_type, reads, writes, **attrs))
+        # Older ONNX Runtimes name what they fuse after a node, and refuse two of one name.
+        made = helper.make_node(op_type, reads, writes, name=max(writes), **attrs)
+        self.bodies[depth].append(made)
         return outputs
 
     def finish(self, inputs: list[ValueInfoProto], outputs: dict[str, Term]) -> GraphProto:
@@ -288,8 +290,11 @@ def full(sizes: Any, value: Any, dtype: Any) -> Term:
 
 def largest(x: Term, count: Any, axis: int = -1, descending: bool = True) -> list[Term]:
     """The first values along an axis when sorted, and their places. Ties keep their order."""
-    attrs = {"axis": axis, "largest": descending}
-    return _GRAPH.get().add("TopK", [x, vector([count])], [x.dtype, np.int64], attrs)
+    attrs, rows = {"axis": axis, "largest": descending}, x.size(0)
+    # Before 1.32, ONNX Runtime crashes on an empty batch, so that gets a row for the while.
+    x = concat([x, full(concat([(1 - rows).at_least(0), x.sizes(1)]), 0, x.dtype)])
+    made = _GRAPH.get().add("TopK", [x, vector([count])], [x.dtype, np.int64], attrs)
+    return [each.cut(0, rows) for each in made]
 
 
 Step = Callable[[list[Term], list[Term]], tuple[list[Term], list[Term]]]
