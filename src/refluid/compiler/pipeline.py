@@ -11,6 +11,7 @@ from refluid.compiler.passes.dead_code import drop_dead_code
 from refluid.compiler.passes.liveness import plan_memory
 from refluid.compiler.passes.narrowing import skip_unread_rows
 from refluid.compiler.passes.patterns import rewrite_patterns
+from refluid.compiler.passes.pooling import pool_before_activation
 from refluid.compiler.passes.recompute import recompute
 from refluid.compiler.passes.sinking import sink_accumulations
 from refluid.compiler.passes.updates import protect_from_updates
@@ -48,6 +49,7 @@ def passes(optimize: bool, backend_passes: Sequence[Pass]) -> list[Pass]:
         rewrite_patterns,  # those of the modules that are imported above
         drop_dead_code,
         skip_unread_rows,
+        pool_before_activation,
         *backend_passes,
     ]
     return [

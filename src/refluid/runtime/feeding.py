@@ -33,7 +33,7 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
     if not isinstance(name, str):
         raise TypeError(f"the keys of a feed are variables' names, not {type(name).__name__}s")
     try:
-        tensor = _as_tensor(value, var)
+        tensor = value.read() if type(value) is LoDTensor else _as_tensor(value, var)
     except (EnforceNotMet, ValueError, OverflowError) as error:
         raise EnforceNotMet(f"the feed {name!r}: {error}") from None
     if tensor is None:
@@ -45,14 +45,19 @@ def feed_value(name: str, value: Any, var: VarDesc | None) -> Tensor:
                 f"the feed {name!r} holds {spec.dtype}, but is declared as {var.dtype}; "
                 f"convert it with .astype({var.dtype.name!r})"
             )
-        # Like Fluid, allow a feed that lacks the last axes, and any number of rows in sequences.
-        first = 1 if spec.lod else 0
-        if not shapes_fit(spec.shape[first:], var.shape[first : spec.ndim]):
+        first = 1 if spec.lod else 0  # any number of rows may be in sequences
+        if not _begins_as_declared(spec.shape[first:], var.shape[first:]):
             raise ValueError(
                 f"the feed {name!r} has the shape {list(spec.shape)}, but is declared as "
                 f"{list(var.shape)}; reshape it, or declare -1 where a size varies"
             )
     return tensor
+
+
+@lru_cache(256)
+def _begins_as_declared(shape: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    """Like Fluid, allow a feed that lacks the last axes."""
+    return shapes_fit(shape, declared[: len(shape)])
 
 
 @lru_cache(256)

@@ -89,7 +89,8 @@ class Plan:
         backend = self.backend
         with backend.running(context.place):
             scope = backend.view_of(context.scope)
-            given = scope.read_all(self._found) + backend.upload([feeds[n] for n in self._fed])
+            given = scope.read_all(self._found)
+            given += backend.upload([*map(feeds.__getitem__, self._fed)])
             if not all(given):
                 given = [tensor or _unwritten(s) for tensor, s in zip(given, self._parameters)]
             # Specs that have a function were checked before it was made.

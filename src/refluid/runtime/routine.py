@@ -53,7 +53,7 @@ class Routine:
         """The function that was made for parameters of exactly these specs, if there is one."""
         specs, seen = [tensor and tensor[1] for tensor in parameters], self._latest
         if seen.guard != specs:
-            seen = self._cell(specs).value
+            seen = (cell := self._cell(specs)) and cell.value  # type: ignore[assignment]
             if not (seen and seen.function and seen.guard == specs):
                 return None
             self._latest = seen
@@ -61,12 +61,9 @@ class Routine:
 
     def interpret(self, parameters: Values, context: Context) -> Values:
         """If these specs have come before, it also makes the function for them."""
-        specs, values = (
-            [tensor and tensor[1] for tensor in parameters],
-            parameters + self._unwritten,
-        )
-        cell = Cell() if profiling.observers else self._cell(specs)
-        if cell.value and cell.value.guard == specs:
+        specs = [tensor and tensor[1] for tensor in parameters]
+        values, cell = parameters + self._unwritten, not profiling.observers and self._cell(specs)
+        if cell and cell.value and cell.value.guard == specs:
             specializer = Specializer(parameters, self._backend, self._is_read_only)
             specializer.run(self.instructions, values, context)
             function = specializer.finish(self._results)
@@ -74,10 +71,11 @@ class Routine:
                 function = self._backend.for_whole_runs(function, self._stored_count)
             self._latest = cell.value = _Seen(specs, function)
         else:
-            cell.value = _Seen(specs)
+            if cell:
+                cell.value = _Seen(specs)
             interpret(self.instructions, values, context)
         return [values[slot] for slot in self._results]
 
-    def _cell(self, specs: list[Spec | None]) -> Cell:
+    def _cell(self, specs: list[Spec | None]) -> Cell | None:
         varying = tuple(specs[self._stored_count :])
-        return self._cells(varying) if self._optimize and is_cacheable(varying) else Cell()
+        return self._cells(varying) if self._optimize and is_cacheable(varying) else None

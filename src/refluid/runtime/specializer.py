@@ -17,7 +17,14 @@ from refluid.runtime.interpreter import Instruction, execute, explained, interpr
 from refluid.values import Spec, Tensor
 
 Specialized = Callable[[Values, Context], Values]
-_FIRST_LINE = 4  # of the calls, in the function's text
+_OUTLINE = """\
+def specialized(parameters, context):
+    try:
+        {}
+    except Exception as error:
+        {}(error)
+        raise"""
+_FIRST_LINE = 5  # of the calls, in the function's text
 
 
 class Specializer:
@@ -51,28 +58,21 @@ class Specializer:
 
     def finish(self, results: list[int]) -> Specialized:
         parameters = "".join(f"t{slot}, " for slot in range(self._parameter_count))
-        lines = [
-            "def specialized(parameters, context):",
+        calls = self._calls
+
+        def explain(error: Any) -> None:
+            line = error.__traceback__.tb_lineno
+            if line in calls and is_to_be_explained(error, calls[line][0].node.op):
+                raise explained(error, calls[line][0].node, calls[line][1].specs) from None
+
+        body = [
             f"[{parameters}] = parameters",
             self._hoisted_line(),
             *self._lines,
             f"return [{', '.join(map(self._tensor, results))}]",
         ]
-        function, calls = (
-            self._backend.specialize("\n    ".join(lines), self._constants),
-            self._calls,
-        )
-
-        def specialized(parameters: Values, context: Context) -> Values:
-            try:
-                return function(parameters, context)
-            except Exception as error:
-                line = error.__traceback__.tb_next.tb_lineno  # type: ignore[union-attr]
-                if line not in calls or not is_to_be_explained(error, calls[line][0].node.op):
-                    raise
-                raise explained(error, calls[line][0].node, calls[line][1].specs) from None
-
-        return specialized
+        source = _OUTLINE.format("\n        ".join(body), self._constant(explain))
+        return self._backend.specialize(source, self._constants)
 
     def _is_static(self, instruction: Instruction) -> bool:
         step, static = instruction.step, self._static

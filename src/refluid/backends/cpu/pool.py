@@ -32,7 +32,13 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
 def threads() -> int:
     """How many threads a kernel called from here may use."""
-    return min(_configured(), _limit.get() or _configured())
+    count = _configured()
+    return min(count, _limit.get() or count)
+
+
+def is_single() -> bool:
+    """Whether no caller in this process can have more than one thread."""
+    return _configured() == 1
 
 
 def set_limit(count: int) -> None:
@@ -42,6 +48,8 @@ def set_limit(count: int) -> None:
 
 def limited(count: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function whose kernels may use at most `count` threads. None sets no limit."""
+    if _configured() == 1:
+        return function(*arguments)
     token = _limit.set(None if count is None else max(count, 1))
     try:
         return function(*arguments)
@@ -96,11 +104,11 @@ def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None
 
     Each thread takes the next task when it is free, so put the longest first.
     """
-    count = min(len(tasks), count or len(tasks))
-    if count <= 1:
+    if count == 1 or len(tasks) <= 1:
         for task in tasks:
             task()
         return
+    count = min(len(tasks), count or len(tasks))
     waiting = deque(tasks)
     slots = [_WorkerSlot(waiting) for _ in range(count - 1)]
     try:

@@ -10,6 +10,8 @@ import numpy as np
 from refluid.ir import DtypeError, EnforceNotMet, to_dtype
 from refluid.values import Array, Tensor
 
+_USUAL = np.dtype("int64"), np.dtype("float32")
+
 
 class PaddleDType(IntEnum):
     """The element types that Fluid's predictor knows."""
@@ -41,6 +43,8 @@ def paddle_dtype(dtype: np.dtype) -> PaddleDType:
 
 def own_copy(data: Any) -> Array:
     """The data as an array of our own, in row-major order and this machine's byte order."""
+    if type(data) is np.ndarray and data.ndim and data.dtype in _USUAL:
+        return data.copy()
     array = np.asarray(data)
     return np.array(array, to_dtype(array.dtype), order="C", ndmin=1)
 

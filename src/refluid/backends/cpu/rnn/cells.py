@@ -123,7 +123,8 @@ class Layer:
             run_recurrence(inputs, NO_MATRIX, hidden := np.empty(states, np.float32), *absent)
             return hidden
 
-        if rows not in self.worth_sharing and rows * self.work < 2 * pool.GRAIN:
+        is_small = rows not in self.worth_sharing and rows * self.work < 2 * pool.GRAIN
+        if is_small or pool.is_single():
             return serial
         parallel = self._by_cells if rows in self.worth_sharing else self._by_parts
         return lambda x: parallel(offsets, x) if pool.threads() > 1 else serial(x)

@@ -89,7 +89,7 @@ def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix) -> No
 
 def spread(x: Matrix, offsets: Indices) -> OutMatrix:
     """Row i once for each step of sequence i."""
-    x, out = rows_of(x), np.empty((offsets[-1], x.shape[1]), np.float32)
+    x, out = rows_of(x), pool.empty_aligned(offsets[-1], x.shape[1])
     pool.run([partial(spread_rows, x[s], own, out[r]) for r, s, own in _cut(offsets, out)])
     return out
 
