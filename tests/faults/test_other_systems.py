@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from refluid import fluid
-from refluid.fluid.dataset.slots import read_columns
+from refluid.fluid.dataset.slots import Slot, read_columns
 from refluid.formats import folder, pending
 
 

@@ -16,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from refluid.backends.cpu.target import REGISTER_LANES
 
 LANES = 2 * REGISTER_LANES  # two registers, so that one broadcast feeds two multiplications
+PAGE = 4096  # bytes
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
@@ -192,7 +193,7 @@ def fetch_ahead(_: Any, matrices: Any, row: Any, column: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for kind, value in zip(matrices, cgutils.unpack_tuple(builder, arguments[0])):
             matrix = context.make_array(kind)(context, builder, value)
-            prefetch(builder, _address(builder, matrix, *arguments[1:]), 4096)
+            prefetch(builder, _address(builder, matrix, *arguments[1:]), PAGE)
 
     return types.void(matrices, types.int64, types.int64), lower
 

@@ -6,8 +6,19 @@ import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, inlined, kernel
-from refluid.backends.cpu.simd import LANES, Vector, load, splat, sqrt, store, where_greater
+from refluid.backends.cpu.simd import (
+    LANES,
+    PAGE,
+    Vector,
+    fetch_ahead,
+    load,
+    splat,
+    sqrt,
+    store,
+    where_greater,
+)
 
+_AHEAD = 16  # sparse rows between asking the cache for one and updating it
 _WORK = 40  # multiply-adds that take as long as updating one element
 
 # State that only decays would end among the denormal numbers, which are many times slower.
@@ -80,9 +91,13 @@ def _sgd(param: OutMatrix, grad: Matrix, rate: float) -> None:
 
 @kernel
 def _sparse_sgd(param: OutMatrix, rows: Indices, values: Matrix, rate: float) -> None:
+    whole = param.shape[1] // LANES * LANES
     for entry, row in enumerate(rows):
-        for i in range(0, param.shape[1], LANES):
+        fetch_ahead((param,), rows[min(entry + _AHEAD, len(rows) - 1)], -PAGE // 4)
+        for i in range(0, whole, LANES):
             store(param, row, i, load(param, row, i) - rate * load(values, entry, i))
+        for i in range(whole, param.shape[1]):  # rows repeat, and a masked store is slow to reread
+            param[row, i] -= rate * values[entry, i]
 
 
 @kernel
