@@ -39,7 +39,7 @@ def choice_of(binding: Binding) -> str:
     op = binding.op
     if binding.kernel:
         head = next((node.op for node in inner_nodes_of(op)), op)
-        precision = is_built_in(head) and getattr(head, "precision", "")
+        precision = getattr(head, "precision", "") if is_built_in(head) else ""
         return f"{binding.kernel.name}, {precision}" if precision else binding.kernel.name
     path = (
         "part by part"

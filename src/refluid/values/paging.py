@@ -32,7 +32,7 @@ def move_to_file(tensors: Mapping[str, Tensor], scope: Scope) -> None:
         starts = []
         for tensor in large.values():
             starts.append(file.seek(-file.tell() % mmap.PAGESIZE, 1))
-            file.write(np.ascontiguousarray(tensor.data))
+            file.write(np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data)
         file.flush()
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         for (name, (data, spec, _)), start in zip(large.items(), starts):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from op_table import Case, each, randn, table_test, uniform
 
-from refluid import fluid
+from refluid import apply, fluid
 from refluid.fluid import layers
 
 
@@ -49,3 +49,22 @@ def test_a_chain_of_terms_by_channel_is_one_loop(images, bindings, forced):
     x, bias, a, b, c = values.values()
     np.testing.assert_allclose(got, (swish((x + bias[:, None, None]) * a) + b) * c, atol=1e-4)
     assert len(bindings) == 1
+
+
+@pytest.mark.reaches("product_of_patches")
+def test_a_window_that_covers_most_of_its_image_trains_as_a_product(bindings):
+    values = {"x": randn(32, 20, 6, 6), "w": randn(50, 20, 5, 5)}
+
+    def results(dtype):  # float64 runs the reference kernel
+        with fluid.program_guard(fluid.Program()):
+            x, w = (fluid.data(name, value.shape, dtype) for name, value in values.items())
+            x.stop_gradient = w.stop_gradient = False
+            out = apply("conv2d", Input=x, Filter=w)
+            fetches = [out, *fluid.gradients(layers.square(out), [x, w])]
+            feed = {name: value.astype(dtype) for name, value in values.items()}
+            return fluid.Executor().run(feed=feed, fetch_list=fetches)
+
+    for got, want in zip(results("float32"), results("float64"), strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-5 * abs(want).max())
+    kernels = [binding.kernel.name for binding in bindings if binding.kernel]
+    assert kernels.count("product_of_patches") == 2

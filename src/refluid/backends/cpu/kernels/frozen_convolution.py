@@ -35,7 +35,7 @@ def convolution(op: conv2d_batch_norm, input: Spec, *weights: Tensor | None) -> 
     pixels = input.shape[0] * size([axis.output_size for axis in geometry])
     least = SMALLEST_INNER if is_channels_last(op.data_format) else SMALLEST
     require_work(size(input.shape) and pixels * size(shape), least)
-    method: Callable[..., None]
+    method: Any
     lay_out: Callable[[Array], Any]
     if op.groups > 1:
         method, lay_out = nhwc.depthwise.convolve, nhwc.depthwise.as_matrix
