@@ -53,7 +53,7 @@ def test_a_chain_of_terms_by_channel_is_one_loop(images, bindings, forced):
 
 @pytest.mark.reaches("product_of_patches")
 def test_a_window_that_covers_most_of_its_image_trains_as_a_product(bindings):
-    values = {"x": randn(32, 20, 6, 6), "w": randn(50, 20, 5, 5)}
+    values = {"x": randn(150, 40, 6, 6), "w": randn(70, 40, 5, 5)}
 
     def results(dtype):  # float64 runs the reference kernel
         with fluid.program_guard(fluid.Program()):
