@@ -113,7 +113,8 @@ def slot_file(data):
     path.write_bytes(data[1:])
     for columns in slots.read_columns(str(path), "cat", SLOTS):
         for column, slot in zip(columns, [slot for slot in SLOTS if slot.dtype]):
-            column.tensor(slot)
+            for dense_lod in (False, True):
+                column.tensor(slot, dense_lod)
 
 
 def slot_seeds():
