@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -32,7 +33,9 @@ WAIT, SLEEP = "ranks.meet('step 1')", "time.sleep(200); print('woke')"
 def test_a_failing_rank_ends_the_job(runner, first, second, status, message):
     done = run_job(2, "-c", PROGRAM.format(first=first, second=second), runner=runner)
     assert message in done.stderr
-    assert (done.returncode, done.stdout.count("woke")) == (status, 0)
+    assert "woke" not in done.stdout
+    # mpiexec kills the other rank, and may hear of that first or fold it into the status.
+    assert done.returncode in (status, signal.SIGKILL, status | signal.SIGKILL)
 
 
 def test_an_exception_before_joining_ends_the_job():

@@ -147,6 +147,7 @@ def test_a_nan_reaches_the_same_places(case, forced):
 @pytest.mark.parametrize("spoilt", [False, True], ids=["guards", "nan"])
 def test_the_kernels_that_only_a_whole_network_reaches(cell, spoilt, monkeypatch):
     """A recurrence fused with its embedding, and the gradient of a max-pooled convolution."""
+    fluid.default_startup_program().random_seed = 1
     layers, words = fluid.layers, fluid.data("words", [None, 1], "int64", 1)
     embedded = layers.embedding(words, [20, WIDTH], param_attr="table")
     if cell == "gru":
@@ -161,7 +162,9 @@ def test_the_kernels_that_only_a_whole_network_reaches(cell, spoilt, monkeypatch
         table = np.array(scope.var("table").get_tensor())
         table[7, 3] = np.nan
         scope.var("table").get_tensor().set(table)
-    feed = {"words": fluid.create_lod_tensor(integers(20, 300, 1), [[0, 3, 297]], fluid.CPUPlace())}
+    # No three words recur, since rounding would decide which of two equal windows is the maximum.
+    ids = np.stack(np.divmod(np.arange(150), 20), 1).reshape(300, 1)
+    feed = {"words": fluid.create_lod_tensor(ids, [[0, 3, 297]], fluid.CPUPlace())}
     monkeypatch.setattr(jit.Compiled, "__call__", call_with_guards)
     results = []
     for optimize in "110":  # the second run recalls the rows that the first projected
