@@ -4,6 +4,7 @@ Numba will not keep so many accumulators in registers, so this loop is written i
 The right operand comes as panels: an array [panel, depth, LANES] of its columns, LANES at a time.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 from llvmlite import ir
@@ -73,21 +74,7 @@ def window(_: Any, array: Any, row: Any, column: Any) -> Any:
 def _strip(
     _: Any, rows: Any, depth: Any, count: Any, x: Any, panels: Any, start: Any, out: Any, ahead: Any
 ) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        rows, depth, count = arguments[:3]
-        windows = [EmittedWindow(*cgutils.unpack_tuple(builder, each)) for each in arguments[3:]]
-        index = rows.type
-        for height in range(1, ROWS + 1):
-            with builder.if_then(builder.icmp_signed("==", rows, index(height))):
-                # A low tile takes several panels at once, to have enough independent sums.
-                done = index(0)
-                for width in sorted({_widest(height), 1}, reverse=True):
-                    stop = builder.and_(count, index(-width))
-                    with cgutils.for_range_slice(builder, done, stop, index(width)) as (first, _):
-                        _emit_tile(builder, height, width, first, depth, *windows)
-                    done = stop
-
-    return types.void(*[types.int64] * 3, *[WINDOW] * 5), lower
+    return strip_lowering(_emit_tile, ROWS, spare=1)  # for a broadcast
 
 
 @helper
@@ -109,10 +96,30 @@ def strip(
     _strip(rows, depth, count, x, panels, start, out, ahead)
 
 
-def _widest(height: int) -> int:
-    """The most panels whose sums and weights, two registers each, fit beside a broadcast."""
+def strip_lowering(emit_tile: Callable[..., None], tallest: int, spare: int) -> tuple[Any, Any]:
+    """The signature and code of a `strip`. `spare` registers hold neither sums nor weights."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        rows, depth, count = arguments[:3]
+        windows = [EmittedWindow(*cgutils.unpack_tuple(builder, each)) for each in arguments[3:]]
+        index = rows.type
+        for height in range(1, tallest + 1):
+            with builder.if_then(builder.icmp_signed("==", rows, index(height))):
+                # A low tile takes several panels at once, to have enough independent sums.
+                done = index(0)
+                for width in sorted({_widest(height, spare), 1}, reverse=True):
+                    stop = builder.and_(count, index(-width))
+                    with cgutils.for_range_slice(builder, done, stop, index(width)) as (first, _):
+                        emit_tile(builder, height, width, first, depth, *windows)
+                    done = stop
+
+    return types.void(*[types.int64] * 3, *[WINDOW] * 5), lower
+
+
+def _widest(height: int, spare: int) -> int:
+    """The most panels whose sums and weights, two registers each, fit beside the spare ones."""
     held = height + 1 if height > 1 else 1  # a single row uses each weight as it arrives
-    return next(width for width in (4, 2, 1) if 2 * width * held < REGISTERS)
+    return next(width for width in (4, 2, 1) if 2 * width * held + spare <= REGISTERS)
 
 
 def _emit_tile(

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from refluid.backends.cpu.gemm.tile import TURN, WINDOW, EmittedWindow, Window, window
+from refluid.backends.cpu.gemm.tile import TURN, EmittedWindow, Window, strip_lowering, window
 from refluid.backends.cpu.int8.instructions import (
     HAS_VNNI,
     HIGHEST_EXACT_LEVEL,
@@ -88,22 +88,7 @@ def quantize(x: Matrix, rows: int, is_exact: bool, skipped: int, levels: OutMatr
 def _strip(
     _: Any, rows: Any, depth: Any, count: Any, x: Any, panels: Any, start: Any, out: Any, ahead: Any
 ) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        rows, depth, count = arguments[:3]
-        windows = [EmittedWindow(*cgutils.unpack_tuple(builder, each)) for each in arguments[3:]]
-        index = rows.type
-        for height in range(1, ROWS + 1):
-            held = height + 1 if height > 1 else 1
-            widest = next(width for width in (4, 2, 1) if 2 * width * held + _SPARE <= REGISTERS)
-            with builder.if_then(builder.icmp_signed("==", rows, index(height))):
-                done = index(0)
-                for width in sorted({widest, 1}, reverse=True):
-                    stop = builder.and_(count, index(-width))
-                    with cgutils.for_range_slice(builder, done, stop, index(width)) as (first, _):
-                        _emit_tile(builder, height, width, first, depth, *windows)
-                    done = stop
-
-    return types.void(*[types.int64] * 3, *[WINDOW] * 5), lower
+    return strip_lowering(_emit_tile, ROWS, _SPARE)
 
 
 @helper
