@@ -121,6 +121,7 @@ def test_guards_round_every_array_stay_unread_and_unwritten(case, monkeypatch):
     monkeypatch.setattr(jit.Compiled, "__call__", call_with_guards)
     monkeypatch.setattr(pool, "_configured", lambda: 3)
     monkeypatch.setattr(pool, "GRAIN", 1)
+    monkeypatch.setattr(pool, "PART_GRAIN", 1)
     # Tasks may share an output, which is copied whole, so they take turns.
     monkeypatch.setattr(pool, "run", lambda tasks, count=None: [task() for task in tasks])
     kernels_match_reference(case, forcing=[True])

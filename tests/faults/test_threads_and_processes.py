@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from refluid import fluid
-from refluid.backends.cpu import gemm
+from refluid.backends.cpu import board, gemm
 from refluid.backends.cpu import pool as kernel_pool
 from refluid.fluid import layers
 from refluid.values import Level
@@ -120,7 +120,8 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 
 @pytest.mark.parametrize("stage", ["import", "compile"])
 def test_a_forked_child_works_while_another_thread_loads_a_kernel(stage):
-    assert subprocess.run([sys.executable, "-c", FORK_DURING_FIRST_USE, stage]).returncode == 41
+    command = [sys.executable, "-c", FORK_DURING_FIRST_USE, stage]
+    assert subprocess.run(command, timeout=300).returncode == 41
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -147,24 +148,21 @@ def test_a_forked_child_works_while_another_thread_derives_from_a_lod():
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_ctrl_c_stops_a_long_product_between_its_parts(threads, monkeypatch):
-    x, parts, multiply = np.ones((2000, 100), "float32"), [], gemm.matmul.multiply
-    interrupted = threading.Event()
+    x, out = np.ones((2000, 100), "float32"), np.zeros((2000, 100), "float32")
 
-    def interrupting(*operands):
-        parts.append(len(operands[0]))
-        if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
-        interrupted.wait()
+    def interrupted(function):
+        return lambda *arguments: (function(*arguments), signal.raise_signal(signal.SIGINT))
 
     monkeypatch.setattr(kernel_pool, "_configured", lambda: threads)
     monkeypatch.setattr(kernel_pool, "LONGEST", 1_000_000)
-    monkeypatch.setattr(gemm.matmul, "multiply", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        gemm.matmul.matmul(x, x[:100], x[0])
-    interrupted.set()
-    monkeypatch.setattr(gemm.matmul, "multiply", multiply)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        if threads == 1:
+            patch.setattr(gemm.matmul, "product", interrupted(gemm.matmul.product))
+        else:
+            patch.setattr(board, "launcher", lambda k, make=board.launcher: interrupted(make(k)))
+        gemm.matmul.matmul(x, x[:100], x[0], out=out)
+    assert 0 < out.any(1).sum() < len(x) / 4
     assert (gemm.matmul.matmul(x, x[:100], x[0]) == 101).all()
-    assert sum(parts) < len(x) / 4
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

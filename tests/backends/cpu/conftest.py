@@ -15,3 +15,4 @@ def threads(request, monkeypatch):
     """Runs a test alone, and again with even the smallest job cut in three."""
     monkeypatch.setattr(pool, "_configured", lambda: request.param)
     monkeypatch.setattr(pool, "GRAIN", 1)
+    monkeypatch.setattr(pool, "PART_GRAIN", 1)

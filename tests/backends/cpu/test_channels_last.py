@@ -5,9 +5,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from refluid.backends.cpu.gemm.matmul import NO_EPILOGUE, pack
+from refluid.backends.cpu.gemm.matmul import pack
 from refluid.backends.cpu.nhwc import depthwise, patches, pooling, winograd
 from refluid.backends.cpu.nhwc.geometry import axes_of
+from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE
 from refluid.ops.nn.convolution import PatchProducts
 from refluid.ops.nn.pooling import pool2d
 from refluid.ops.nn.windows import WindowAxis

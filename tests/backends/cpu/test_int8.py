@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refluid.backends.cpu.gemm import matmul as float32
-from refluid.backends.cpu.gemm.matmul import NO_MATRIX, matmul
+from refluid.backends.cpu.gemm.matmul import matmul
 from refluid.backends.cpu.int8 import instructions
 from refluid.backends.cpu.int8.matmul import pack
+from refluid.backends.cpu.matrices import NO_MATRIX
 from refluid.backends.cpu.rnn import gru, lstm
 
 pytestmark = pytest.mark.skipif(not instructions.IS_SUPPORTED, reason="no 8-bit instructions")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refluid.backends.cpu.gemm.matmul import batched, matmul, matmuls, pack
+from refluid.backends.cpu.gemm.matmul import batched, matmul, pack
 
 LAYOUTS = {
     "rows": lambda a: a,
@@ -41,14 +41,6 @@ def test_many_blocks(shape, layout, randn, threads):
     np.testing.assert_allclose(matmul(x, pack(y), bias), x @ y + bias, atol=1e-3)
 
 
-def test_several_products_at_once(randn, threads):
-    x, y, d, wider = randn(90, 40), randn(40, 70), randn(90, 70), randn(5, 80)
-    got = matmuls((x.T, d, None), (x[:5], y, wider[:, :70]), (d, pack(y.T), None))
-    for each, want in zip(got, (x.T @ d, x[:5] @ y, d @ y.T), strict=True):
-        np.testing.assert_allclose(each, want, atol=1e-4)
-    assert got[1].base is wider
-
-
 @pytest.mark.parametrize("layout", ["rows", "transposed", "strided"])
 def test_a_batch_of_products(layout, randn, threads):
     x, y = LAYOUTS[layout](randn(7, 20, 33)), randn(7, 19, 33).mT
@@ -69,3 +61,38 @@ def test_operands_that_do_not_fit_are_refused(randn, threads):
             matmul(randn(2, 4), pack(y), out=out)
     with pytest.raises(TypeError):
         matmul(randn(2, 4).astype(np.float64), pack(randn(4, 3)))
+
+
+def mostly_zeros(random, shape, filled):
+    return random.standard_normal(shape, np.float32) * (random.random(shape) < filled)
+
+
+@settings(max_examples=120, deadline=None, derandomize=True)
+@given(
+    st.integers(16, 300),
+    st.sampled_from([1, 31, 47, 49, 64, 65, 200, 513, 700]),
+    st.integers(32, 330),
+    st.sampled_from([0, 0.05, 0.3]),
+    layouts,
+    st.booleans(),
+)
+def test_skipping_zeros_changes_no_bit_and_writes_only_its_columns(m, k, n, filled, left, packed):
+    random = np.random.default_rng(0)
+    x, (bias, *y) = mostly_zeros(random, (m, k), filled), mostly_zeros(random, (k + 1, n), 1)
+    y, wider = np.array(y), np.full((m + 2, n + 5), 7, np.float32)
+    out = wider[1:-1, 2:-3]
+    matmul(LAYOUTS[left](x), pack(y) if packed else y, bias, out=out)
+    np.testing.assert_allclose(out, x @ y + bias, atol=1e-4)
+    if packed:  # so few rows are never sparse
+        np.testing.assert_array_equal(out[-9:], matmul(x[-9:], pack(y), bias))
+    out[:] = 7
+    assert (wider == 7).all()
+
+
+@pytest.mark.parametrize("odd", [np.inf, -np.inf, np.nan])
+def test_zero_times_infinity_is_not_skipped(odd, randn, threads):
+    x, y = mostly_zeros(np.random.default_rng(0), (90, 150), 0.1), randn(150, 270)
+    y[149, 3] = y[0, 200] = y[70, 127] = x[5, 9] = odd
+    with np.errstate(invalid="ignore"):
+        expected = (x[:, :, None] * y).sum(1)
+    np.testing.assert_allclose(matmul(x, pack(y)), expected, atol=1e-4)

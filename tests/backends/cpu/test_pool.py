@@ -2,12 +2,15 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
 import pytest
 
-from refluid.backends.cpu import pool
+from refluid.backends.cpu import board, pool
+from refluid.backends.cpu.jit import OutIndices, Part, kernel, portion
 
 
 def python(code, **variables):
@@ -107,3 +110,51 @@ def test_tapering_slices_cover_the_range(size, work, monkeypatch):
 
 def test_aligned_arrays_start_on_the_widest_vector():
     assert {pool.empty_aligned(3, size).ctypes.data % 128 for size in range(1, 40)} == {0}
+
+
+@kernel
+def count_visits(visits: OutIndices, failing: int, part: Part) -> None:
+    if part[0] == failing:
+        raise IndexError("that part")
+    for i in portion(len(visits), part, 1):
+        visits[i] += 1
+
+
+@pytest.mark.parametrize("callers", [1, 4])
+def test_each_part_of_a_shared_kernel_runs_once_whoever_else_calls(callers, monkeypatch):
+    def call(count):
+        visits = np.zeros(20_000, np.int64)
+        pool.share(count_visits, 1, visits, -1, count=count % 9 + 1)
+        halves = np.split(visits, 2)
+        pool.run([partial(pool.share, count_visits, 1, half, -1, count=2) for half in halves])
+        return (visits == 2).all()
+
+    monkeypatch.setattr(pool, "_configured", lambda: 3)
+    with ThreadPoolExecutor(callers) as executor:
+        assert all(executor.map(call, range(1500)))
+
+
+@pytest.mark.parametrize("failing", range(5))
+def test_an_error_in_any_part_reaches_the_caller(failing, threads):
+    with pytest.raises(IndexError, match="that part"):
+        pool.share(count_visits, 1, np.zeros(9, np.int64), failing, count=5)
+    pool.share(count_visits, 1, visits := np.zeros(9, np.int64), -1, count=5)
+    assert visits.tolist() == [1] * 9
+
+
+@kernel
+def meet(arrived: OutIndices, part: Part) -> None:
+    arrived[part[0]] = 1
+    for _ in range(50_000_000):
+        if board._read(arrived, 1 - part[0]):
+            arrived[2 + part[0]] = 1
+            break
+        board._yield_core()
+
+
+def test_a_sleeping_worker_wakes_to_run_a_part_at_the_same_time(monkeypatch):
+    monkeypatch.setattr(pool, "_configured", lambda: 2)
+    for _ in range(2):
+        time.sleep(0.1)
+        pool.share(meet, 1, arrived := np.zeros(4, np.int64), count=2)
+        assert arrived.all()

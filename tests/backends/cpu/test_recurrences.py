@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from refluid.backends.cpu.gemm.matmul import NO_MATRIX, pack
+from refluid.backends.cpu.gemm.matmul import pack
+from refluid.backends.cpu.matrices import NO_MATRIX
 from refluid.backends.cpu.rnn import cells, gru, lstm
 from refluid.backends.cpu.rnn.cells import given
 from refluid.backends.cpu.rnn.projection import Projected

@@ -172,7 +172,7 @@ def test_random_chains_with_broadcasts_and_sums(shape, masks, steps, threads):
 @pytest.mark.parametrize(("rows", "depth", "width"), [(70, 600, 45), (7, 20, 1100)])
 @pytest.mark.parametrize("fetches_inner", [False, True])
 def test_a_product_runs_its_epilogue(rows, depth, width, fetches_inner, threads, monkeypatch):
-    monkeypatch.setattr(pool, "GRAIN", 1000)
+    monkeypatch.setattr(pool, "PART_GRAIN", 1000)
     monkeypatch.setattr(pool, "shares", lambda work: threads)
     x, skip = data("x", [None, depth]), data("skip", [None, width])
     inner = layers.fc(x, width, param_attr="w", bias_attr="b")

@@ -272,6 +272,7 @@ def test_a_long_run_is_cut_so_that_ctrl_c_is_heard(monkeypatch, runs):
 def test_a_product_that_threads_can_share_is_left_to_them(monkeypatch, runs):
     monkeypatch.setattr(pool, "_configured", lambda: 2)
     monkeypatch.setattr(pool, "GRAIN", 100)
+    monkeypatch.setattr(pool, "PART_GRAIN", 100)
     assert_same_both_ways(*static_rnn(STEPS["fc"]))
     assert not runs
 

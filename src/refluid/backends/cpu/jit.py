@@ -27,6 +27,8 @@ Indices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A", readonly
 OutMatrix = Annotated[NDArray[np.float32], types.Array(types.float32, 2, "A")]
 OutCube = Annotated[NDArray[np.float32], types.Array(types.float32, 3, "A")]
 OutIndices = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "A")]
+Part = Annotated[tuple[int, int], types.UniTuple(types.int64, 2)]
+"""Which of how many parts of its work a kernel is to do, as `pool.share` tells it."""
 _SCALARS = {int: types.int64, float: types.float32, bool: types.boolean}
 
 _OPTIONS = {
@@ -40,24 +42,45 @@ _OPTIONS = {
 class Compiled:
     """A function that Numba compiles when Python or another such function first calls it."""
 
-    def __init__(self, function: Callable[..., Any], cache: bool = False, **options: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        cache: bool = False,
+        signature: tuple[Any, ...] | None = None,
+        **options: bool,
+    ) -> None:
         self.function, self.is_cached, self.options = function, cache, options
+        if signature:
+            self.signature = signature
         self.__doc__ = function.__doc__
         # Numba names a cache entry after the function, and watches only that function's file.
         function.__qualname__ += "_" + _digest(Path(inspect.getfile(function)))
 
     @cached_property
+    def signature(self) -> tuple[Any, ...]:
+        hints = [p.annotation for p in inspect.signature(self.function).parameters.values()]
+        return tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
+
+    @property
+    def takes_part(self) -> bool:
+        return [*self.function.__annotations__.values()][-2:] == [Part, None]
+
+    @property
+    def address(self) -> int:
+        """Of the machine code, which compiled code may call in Numba's convention."""
+        (compiled,) = self.dispatcher.overloads.values()
+        return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+    @cached_property
     def dispatcher(self) -> Any:
         """The machine code, from Numba's cache if it is there."""
-        hints = [p.annotation for p in inspect.signature(self.function).parameters.values()]
-        signature = tuple(_SCALARS.get(hint) or get_args(hint)[1] for hint in hints)
         with no_fork:
             if ready := vars(self).get("dispatcher"):  # another thread was first
                 return ready
             dispatcher = numba.njit(**_OPTIONS, **self.options)(self.function)
             if self.is_cached:
                 dispatcher._cache = DiskCache(self.function)
-            dispatcher.compile(signature)
+            dispatcher.compile(self.signature)
             dispatcher.disable_compile()
             return dispatcher
 
@@ -111,3 +134,11 @@ def _digest(path: Path) -> str:
 
 
 _IMPORT = r"from refluid\.backends\.cpu([.\w]*) import (\([^)]*|.*)"
+
+
+@inlined
+def portion(size: int, part: Part, step: int) -> range:
+    """The stretch of `range(0, size, step)` that falls to a part."""
+    (index, count), steps = part, (size + step - 1) // step
+    first, end = steps * index // count, steps * (index + 1) // count
+    return range(first * step, min(end * step, size), step)

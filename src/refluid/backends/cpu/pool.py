@@ -1,9 +1,11 @@
 """The threads that kernels share.
 
-Work is cut into tasks by its size and the thread count alone. Which thread runs a task never
-changes a result, so results repeat bit for bit.
+`share` runs the parts of one compiled kernel, for which the workers never take the GIL. `run` takes
+Python functions, at a higher price. Work is cut by its size and the thread count alone. Which
+thread runs a piece never changes a result, so results repeat bit for bit.
 """
 
+import ctypes
 import math
 import os
 import threading
@@ -23,8 +25,10 @@ from refluid.distributed.cores import thread_budget as _configured
 from refluid.ir.forking import no_fork
 
 GRAIN = 3_000_000  # multiply-adds; a smaller task is done before another thread can begin it
+PART_GRAIN = 400_000  # the same for a kernel's part
 LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
-_LINGER = 8  # turns of a spin, in which the caller starts its own task and so lets go of the GIL
+WHOLE = 0, 1  # the part that is all of a kernel's work
+_LONG_PART, _MOST_PARTS = 24_000_000, 4  # for each thread, so that a quicker one can take more
 _ALIGNMENT = 128  # bytes in the widest vector
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
@@ -62,6 +66,30 @@ def shares(work: int) -> int:
     return 1 if work < 2 * GRAIN else min(threads(), work // GRAIN)
 
 
+def parts(work: int) -> int:
+    """Into how many parts it pays to cut a kernel's multiply-adds."""
+    if work < 2 * PART_GRAIN:
+        return 1
+    count = min(threads(), work // PART_GRAIN)
+    each = min(work // (count * _LONG_PART), _MOST_PARTS) if count > 1 else 1
+    return count * max(each, work // (count * LONGEST) + 1)
+
+
+def share(kernel: Any, work: int, *arguments: Any, count: int = 0) -> None:
+    """Call `kernel(*arguments, (i, count))` for each i. By default `count` is `parts(work)`."""
+    count = count or parts(work)
+    if count == 1:
+        return kernel(*arguments, WHOLE)
+    if (team := min(threads(), count)) == 1:
+        return run([partial(kernel, *arguments, (i, count)) for i in range(count)], 1)
+    launch, step = _workers.launcher(kernel, team - 1), team * max(LONGEST * count // (work + 1), 1)
+    for first in range(0, count, step):
+        failed = launch(_workers.board, arguments, first, min(first + step, count), count, team - 1)
+        if failed >= 0:  # a kernel checks its arguments before it writes, so this only raises
+            kernel(*arguments, (failed, count))
+            raise MemoryError("a kernel could not allocate its scratch buffers")
+
+
 def spans(size: int, count: int, multiple: int = 1) -> list[slice]:
     """`range(size)` as at most `count` nearly equal slices that start on a multiple."""
     length = max(-(-size // (count * multiple)), 1) * multiple
@@ -84,19 +112,6 @@ def by_rows(function: Callable[..., object], cost: int, arrays: list[NDArray[Any
     """`function(*arrays)`, some rows at a time. Each element of the first costs so much work."""
     parts = spans(len(arrays[0]), shares(arrays[0].size * cost))
     run([partial(function, *(array[part] for array in arrays)) for part in parts])
-
-
-def by_elements(
-    function: Callable[..., object], cost: int, arrays: list[NDArray[Any]], *others: object
-) -> None:
-    """`function(*arrays, *others)`, on contiguous arrays of one size, each as a single row."""
-    size = arrays[0].size
-    rows = [array.reshape(1, size) for array in arrays]
-    if (count := shares(size * cost)) == 1:
-        function(*rows, *others)
-    else:
-        parts = spans(size, count, _ALIGNMENT // 4)
-        run([partial(function, *(row[:, part] for row in rows), *others) for part in parts])
 
 
 def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None:
@@ -135,10 +150,10 @@ def _drain(waiting: deque[Callable[[], object]]) -> None:
 
 
 class _WorkerSlot:
-    """An offer to one worker to help with some tasks."""
+    """An offer to one worker to help with some tasks or, if there are none, to watch the board."""
 
     def __init__(self, waiting: deque[Callable[[], object]]) -> None:
-        self.waiting = waiting
+        self.waiting, self.is_wake_up = waiting, not waiting
         self.taken = threading.Lock()
         self.done = np.zeros(1, np.int64)  # a flag
         self.error: Exception | None = None
@@ -155,7 +170,7 @@ class _WorkerSlot:
 def _await(slots: list[_WorkerSlot]) -> None:
     for slot in slots:
         if slot.taken.locked():
-            _workers.spin_wait(_workers.unwatched, slot.done, 0, 0)
+            _workers.native.await_flag(slot.done)
             with slot.taken:
                 pass
     for slot in slots:
@@ -166,14 +181,14 @@ def _await(slots: list[_WorkerSlot]) -> None:
 class _Workers:
     """Threads that start when first needed. Out of work, they spin briefly and then sleep."""
 
-    spin_wait: Callable[..., None]
+    native: Any  # the module `board`, which loads Numba
+    board: NDArray[np.int64]
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self.queue: SimpleQueue[_WorkerSlot] = SimpleQueue()
-        self.offers, self.unwatched = np.zeros(1, np.int64), np.zeros(1, np.int64)  # flags
         self.count = 0
 
     def offer(self, slots: list[_WorkerSlot]) -> None:
@@ -181,28 +196,40 @@ class _Workers:
             self._grow(len(slots))
         for slot in slots:
             self.queue.put(slot)
-        self.offers[0] += 1
+        self.board[self.native.OFFERS] += 1
+
+    def launcher(self, kernel: Any, count: int) -> Callable[..., int]:
+        """What posts the kernel on the board, which so many workers will be watching."""
+        if self.count < count:
+            self._grow(count)
+        launch, asleep = self.native.launcher(kernel), count - self.board.item(self.native.AWAKE)
+        if asleep > 0 and self.queue.empty():
+            for _ in range(asleep):
+                self.queue.put(_WorkerSlot(deque()))
+        return launch
 
     def _grow(self, count: int) -> None:
         with no_fork:
             from threadpoolctl import threadpool_limits
 
-            from refluid.backends.cpu.spin import spin_wait
+            from refluid.backends.cpu import board
 
-            self.spin_wait = spin_wait.dispatcher  # type: ignore[attr-defined]
+            if not self.count:
+                self.native, self.board = board, np.zeros(board.SIZE, np.int64)
             if settings.limits_blas():
                 threadpool_limits(1, "blas")
+            assist = board.assist.dispatcher  # type: ignore[attr-defined]
             while self.count < count:
-                threading.Thread(target=self._serve, name="refluid", daemon=True).start()
+                threading.Thread(None, self._serve, "refluid", [assist], daemon=True).start()
                 self.count += 1
 
-    def _serve(self) -> None:
+    def _serve(self, assist: Callable[..., None]) -> None:
         while True:
             slot = self.queue.get()
             slot.work()
-            seen = self.offers.item()
-            if self.queue.empty():
-                self.spin_wait(slot.done, self.offers, seen, _LINGER)
+            offers = self.board.item(self.native.OFFERS)
+            if self.queue.empty() or slot.is_wake_up:
+                assist(self.board, slot.done, offers)
             else:
                 slot.done[0] = 1
 
@@ -212,9 +239,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_workers.reset)
 
 
+def address(array: NDArray[Any]) -> int:
+    """Of a contiguous array's data. A writable buffer tells it in a third of NumPy's time."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
 def empty_aligned(*shape: int) -> NDArray[np.float32]:
     """An uninitialised array that starts on a vector's boundary."""
     size = math.prod(shape)
     buffer = np.empty(size + _ALIGNMENT // 4, np.float32)
-    start = -buffer.ctypes.data % _ALIGNMENT // 4
+    start = -address(buffer) % _ALIGNMENT // 4
     return buffer[start : start + size].reshape(shape)

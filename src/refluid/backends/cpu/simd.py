@@ -251,6 +251,26 @@ def vector_at(_: Any, address: Any) -> Any:
 
 
 @intrinsic
+def store_at(_: Any, address: Any, vector: Any) -> Any:
+    """Write a whole vector at an address."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[1], builder.inttoptr(arguments[0], FLOATS.as_pointer()), align=4)
+
+    return types.void(types.int64, _VECTOR), lower
+
+
+@intrinsic
+def fetch(_: Any, address: Any) -> Any:
+    """Ask the caches for the vector at an address. It never faults."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        prefetch(builder, builder.inttoptr(arguments[0], FLOATS.as_pointer()))
+
+    return types.void(types.int64), lower
+
+
+@intrinsic
 def vectors(_: Any, array: Any, index: Any) -> Any:
     """array[index], which must be contiguous and aligned, as `Vectors`."""
 

@@ -15,4 +15,8 @@ def warm_up() -> int:
     with no_fork:
         for module in pkgutil.walk_packages(cpu.__path__, f"{cpu.__name__}."):
             importlib.import_module(module.name)
+        from refluid.backends.cpu.board import launcher
+    for kernel in jit.KERNELS:
+        if kernel.takes_part:
+            launcher(kernel)
     return len([kernel.dispatcher for kernel in jit.KERNELS])

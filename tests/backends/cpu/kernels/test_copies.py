@@ -16,11 +16,15 @@ TABLE = [
 
 @pytest.mark.parametrize("case", [c for row in TABLE for c in row.expanded()], ids=lambda c: c.op)
 def test_threads_give_what_the_reference_does(case, monkeypatch):
-    counts, run = [], pool.run
+    counts, run, share = [], pool.run, pool.share
     monkeypatch.setattr(pool, "_configured", lambda: 3)
     monkeypatch.setattr(pool, "GRAIN", 1)
+    monkeypatch.setattr(pool, "PART_GRAIN", 1)
     monkeypatch.setattr(
         pool, "run", lambda tasks, *rest: counts.append(len(tasks)) or run(tasks, *rest)
+    )
+    monkeypatch.setattr(
+        pool, "share", lambda *given, count: counts.append(count) or share(*given, count=count)
     )
     kernels_match_reference(case, forcing=[True])
     assert set(counts) == {3}

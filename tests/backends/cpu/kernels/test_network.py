@@ -46,7 +46,7 @@ TABLE = [
 @pytest.fixture(params=[1, 3], ids=["one thread", "three threads"])
 def launches(request, monkeypatch):
     """The compiled kernels that have been run."""
-    launched, run = set(), pool.run
+    launched, run, share = set(), pool.run, pool.share
 
     def recording(tasks, *count):
         launched.update(task.func for task in tasks if isinstance(task.func, jit.Compiled))
@@ -54,7 +54,9 @@ def launches(request, monkeypatch):
 
     monkeypatch.setattr(pool, "_configured", lambda: request.param)
     monkeypatch.setattr(pool, "GRAIN", 1)
+    monkeypatch.setattr(pool, "PART_GRAIN", 1)
     monkeypatch.setattr(pool, "run", recording)
+    monkeypatch.setattr(pool, "share", lambda k, *a, **o: launched.add(k) or share(k, *a, **o))
     return launched
 
 
@@ -76,4 +78,5 @@ def test_kernel_matches_its_reference(case, launches):
 )
 def test_numpy_keeps_what_suits_it(case, launches):
     kernels_match_reference(case, forcing=[False])
-    assert not launches
+    general = ("gemm.product", "pointwise.calling")  # which the reference's own parts may use
+    assert all(kernel.function.__module__.endswith(general) for kernel in launches)

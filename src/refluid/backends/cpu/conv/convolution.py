@@ -22,7 +22,6 @@ from refluid.backends.cpu.conv.planes import (
     copy_out,
 )
 from refluid.backends.cpu.conv.taps import DOT_ROWS, DOT_TAPS, PANELS, add_dots, weighted_sums
-from refluid.backends.cpu.gemm.matmul import even_step, scratch_buffer
 from refluid.backends.cpu.gemm.tile import ROWS, window
 from refluid.backends.cpu.jit import (
     Cube,
@@ -34,6 +33,7 @@ from refluid.backends.cpu.jit import (
     inlined,
     kernel,
 )
+from refluid.backends.cpu.matrices import even_step, scratch_buffer
 from refluid.backends.cpu.simd import LANES
 
 # Places in a plane, unless one image has more. Sums of taps want all planes in the second-level

@@ -22,8 +22,8 @@ from refluid.backends.cpu.conv.convolution import (
     sum_taps,
 )
 from refluid.backends.cpu.conv.planes import Grid, Images, OutImages, Table
-from refluid.backends.cpu.gemm.matmul import scratch_buffer
 from refluid.backends.cpu.jit import Cube, Matrix, OutCube, allocating, helper, inlined, kernel
+from refluid.backends.cpu.matrices import scratch_buffer
 from refluid.backends.cpu.simd import LANES, Vector, load, splat, store
 
 LINES, PARTS = 4, 6

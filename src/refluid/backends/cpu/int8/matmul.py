@@ -1,24 +1,16 @@
 """The matrix product in 8 bits: weights are scaled by column once, and rows as they come."""
 
-from functools import partial
-
 import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.gemm import matmul as float32
-from refluid.backends.cpu.gemm.matmul import (
-    CACHED,
-    Packed,
-    even_step,
-    need_shape,
-    need_shape_if_given,
-    rows_of,
-    scratch_buffer,
-)
+from refluid.backends.cpu.gemm.matmul import Packed
+from refluid.backends.cpu.gemm.product import CACHED, own_block
 from refluid.backends.cpu.gemm.tile import TURN, address_of, window
 from refluid.backends.cpu.int8.instructions import HAS_VNNI, HIGHEST_EXACT_LEVEL
 from refluid.backends.cpu.int8.tile import HEADER, ROWS, quantize, strip
-from refluid.backends.cpu.jit import Cube, Matrix, OutMatrix, allocating, kernel
+from refluid.backends.cpu.jit import Cube, Matrix, OutMatrix, Part, allocating, kernel
+from refluid.backends.cpu.matrices import even_step, need_shape, need_shape_if_given, scratch_buffer
 from refluid.backends.cpu.pointwise.calling import Epilogue, finish
 from refluid.backends.cpu.simd import LANES, keep_alive, load, splat, store, vectors
 
@@ -54,11 +46,7 @@ def pack(matrix: Matrix, is_exact: bool = False) -> Packed:
     for i in range(4):
         steps = padded[i::4].reshape(fours, count, LANES).swapaxes(0, 1)
         panels.view(np.int8)[:, HEADER:, i::4] = steps
-    return Packed(panels, (depth, width), partial(_product, is_exact))
-
-
-def _product(is_exact: bool, x: Matrix, _: Matrix, *others: object) -> None:
-    _multiply(is_exact, rows_of(x), *others)
+    return Packed(panels, (depth, width), _multiply, is_exact)
 
 
 @allocating
@@ -69,7 +57,13 @@ def levels_buffer(rows: int, depth: int) -> OutMatrix:
 
 @kernel
 def _multiply(
-    is_exact: bool, x: Matrix, panels: Cube, bias: Matrix, epilogue: Epilogue, out: OutMatrix
+    x: Matrix,
+    is_exact: bool,
+    panels: Cube,
+    bias: Matrix,
+    epilogue: Epilogue,
+    out: OutMatrix,
+    part: Part,
 ) -> None:
     (height, depth), width, fours = x.shape, out.shape[1], (x.shape[1] + 3) // 4
     need_shape(x, height, depth)
@@ -77,18 +71,20 @@ def _multiply(
     need_shape_if_given(bias, 1, width)
     if panels.shape != ((width + LANES - 1) // LANES, HEADER + fours, LANES):
         raise ValueError("the shapes do not fit")
-    tall = even_step(height, _HEIGHT)
-    wide = 4 * even_step((len(panels) + 3) // 4, max(CACHED // (8 * panels.shape[1]), 1))
+    first_row, first_column, end_row, end = own_block(out, part)
+    own_panels = range(first_column // LANES, (end + LANES - 1) // LANES)
+    tall = even_step(end_row - first_row, _HEIGHT)
+    wide = 4 * even_step((len(own_panels) + 3) // 4, max(CACHED // (8 * panels.shape[1]), 1))
     levels, scratch = levels_buffer(tall, depth), scratch_buffer(2, max(width, ROWS * LANES))
     shifts, edge = vectors(scratch, 0), vectors(scratch, 1)
-    for p in range(len(panels)):
+    for p in own_panels:
         shifts[p] = load(bias, 0, p * LANES) if len(bias) else splat(0)
-    for top in range(0, height, tall):
-        bottom = min(top + tall, height)
+    for top in range(first_row, end_row, tall):
+        bottom = min(top + tall, end_row)
         for skipped in (0, HIGHEST_EXACT_LEVEL):
             has_more = quantize(x[top:], bottom - top, is_exact, skipped, levels) and not skipped
-            for first in range(0, len(panels), wide):
-                left, right = first * LANES, min((first + wide) * LANES, width)
+            for first in range(own_panels.start, own_panels.stop, wide):
+                left, right = first * LANES, min((first + wide) * LANES, end)
                 last, own = right // LANES, window(panels, first, 0)
                 coming = window(panels, first + wide, 0)
                 for row in range(top, bottom, ROWS):

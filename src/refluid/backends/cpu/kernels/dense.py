@@ -67,17 +67,12 @@ def packed_product_with_bias(
 def packed_product_backward(op: mul, x: Spec, y_tensor: Tensor) -> Callable[..., Any]:
     axes, shape = op.x_num_col_dims, y_tensor.spec.shape
     rows_if_large(x, axes, y_tensor)
-    matmul = gemm.matmul
+    matmul = gemm.matmul.matmul
     y = operand(op, y_tensor, op.y_num_col_dims, True) if "d_x" in op.wanted else None
 
     def run(x: Array, d_out: Array) -> tuple[Any, Any]:
         d_out = as_matrix(d_out, axes)
-        for_y = as_matrix(x, axes).T, d_out
-        if y is None:
-            return None, matmul.matmul(*for_y).reshape(shape)
-        if "d_y" not in op.wanted:
-            return matmul.matmul(d_out, y).reshape(x.shape), None
-        d_y, d_x = matmul.matmuls((*for_y, None), (d_out, y, None))
-        return d_x.reshape(x.shape), d_y.reshape(shape)
+        d_y = matmul(as_matrix(x, axes).T, d_out).reshape(shape) if "d_y" in op.wanted else None
+        return None if y is None else matmul(d_out, y).reshape(x.shape), d_y
 
     return run

@@ -130,13 +130,12 @@ def trained_recurrent_layer_backward(
             pairs = (out, cell), (None, None), (d_out, None)
             gradients = rnn.lstm.backward(cells, offsets, gates, *pairs)
         d_gates, *_, d_weight, d_bias = gradients
-        products: list[Any] = []
+        d_projection, d_x = [], None
         if "d_projection" in op.wanted:
-            products += [(as_matrix(x, 1).T, d, None) for d in np.hsplit(d_gates, len(weight))]
+            both = matmul.matmul(as_matrix(x, 1).T, d_gates)
+            d_projection = [*map(np.ascontiguousarray, np.hsplit(both, len(weight)))]
         if "d_x" in op.wanted:
-            products.append((d_gates, matmul.pack(np.hstack(projection).T), None))
-        d_projection = matmul.matmuls(*products)
-        d_x = d_projection.pop().reshape(x.shape) if "d_x" in op.wanted else None
+            d_x = matmul.matmul(d_gates, matmul.pack(np.hstack(projection).T)).reshape(x.shape)
         d_shift = [d[: size(s.shape)].reshape(s.shape).copy() for d, s in zip(d_bias, shift)]
         return d_x, d_projection, d_shift, d_weight, [*d_bias[:, None]]
 

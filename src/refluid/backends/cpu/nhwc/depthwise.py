@@ -1,13 +1,11 @@
 """Depthwise convolution, a vector of channels at a time."""
 
-from functools import partial
-
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import need_shape
 from refluid.backends.cpu.gemm.tile import window
-from refluid.backends.cpu.jit import Matrix, OutMatrix, Row, kernel
+from refluid.backends.cpu.jit import Matrix, OutMatrix, Part, Row, kernel, portion
+from refluid.backends.cpu.matrices import need_shape
 from refluid.backends.cpu.nhwc.geometry import Axis, check_pixels
 from refluid.backends.cpu.pointwise.calling import Epilogue, finish
 from refluid.backends.cpu.simd import LANES, keep_alive, load, store, vector_at
@@ -33,9 +31,8 @@ def convolve(
 ) -> None:
     check_pixels(image, down, across, out)
     image, weights = _with_slack(image), _with_slack(weights)
-    task = partial(_convolve, image, down, across, weights, bias[None], epilogue, out)
-    spans = pool.spans(len(out) // across[5], pool.shares(out.size * len(weights) * _COST))
-    pool.run([partial(task, span.start, span.stop) for span in spans])
+    work = out.size * len(weights) * _COST
+    pool.share(_convolve, work, image, down, across, weights, bias[None], epilogue, out)
 
 
 @kernel
@@ -47,10 +44,9 @@ def _convolve(
     bias: Matrix,
     epilogue: Epilogue,
     out: OutMatrix,
-    first: int,
-    stop: int,
+    part: Part,
 ) -> None:
-    """The lines of the result from `first` to `stop`, counted through the batch.
+    """Some lines of the result, counted through the batch.
 
     Four pixels share each weight. A table has the address of what each tap reads for each of them,
     which in the padding is that of some zeros.
@@ -65,7 +61,7 @@ def _convolve(
         np.empty((len(weights), 4), np.int64),
     )
     outside = window(zeros, 0, 0)[0]
-    for line in range(first, stop):
+    for line in portion(len(out) // out_width, part, 1):
         number, y = divmod(line, down[5])
         top, lowest, highest = y * down[2] - down[4], 0, down[1]
         while lowest < highest and top + lowest * down[3] < 0:

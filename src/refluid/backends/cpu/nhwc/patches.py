@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import Packed, columns_of, matmul, multiply
+from refluid.backends.cpu.gemm.matmul import Packed, columns_of, matmul
 from refluid.backends.cpu.gemm.tile import ROWS
 from refluid.backends.cpu.jit import Matrix, OutMatrix, Row, kernel
 from refluid.backends.cpu.nhwc.geometry import Axis, check_pixels
@@ -42,7 +42,7 @@ def convolve(
         gather(lines, down, across, rows.start, patches)
         own = shifted(epilogue, 0, rows.start, columns.start)
         part = columns_of(weights, columns), bias[columns], own, out[rows, columns]
-        multiply(patches[:, :depth], *part)
+        matmul(patches[:, :depth], *part, parts=1)
 
     # With few pixels the weights are the larger operand, so threads share those out instead.
     threads, blocks = (

@@ -1,12 +1,11 @@
 """The maximum or the sum of each window, a vector of channels at a time."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, kernel
+from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, Part, kernel, portion
 from refluid.backends.cpu.nhwc.geometry import pixels_of
 from refluid.backends.cpu.simd import LANES, load, maximum, splat, store
 from refluid.values import Array
@@ -24,9 +23,8 @@ def reducer(
 
     def reduce_windows(images: Array) -> Array:
         out = np.empty((batch, len(edges[0]), len(edges[2]), channels), np.float32)
-        task = partial(_reduce, pixels_of(images), height, width, *edges, is_max, pixels_of(out))
-        spans = pool.spans(batch * out.shape[1], pool.shares(images.size * _COST))
-        pool.run([partial(task, span.start, span.stop) for span in spans])
+        given = pixels_of(images), height, width, *edges, is_max, pixels_of(out)
+        pool.share(_reduce, images.size * _COST, *given)
         return out
 
     return reduce_windows
@@ -43,10 +41,9 @@ def _reduce(
     rights: Indices,
     is_max: bool,
     out: OutMatrix,
-    first: int,
-    stop: int,
+    part: Part,
 ) -> None:
-    for line in range(first, stop):
+    for line in portion(len(out) // len(lefts), part, 1):
         number, i = divmod(line, len(tops))
         for j in range(len(lefts)):
             for c in range(0, image.shape[1], LANES):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import multiply, pack
+from refluid.backends.cpu.gemm.matmul import matmul, pack
 from refluid.backends.cpu.nhwc import patches
 from refluid.backends.cpu.nhwc.geometry import axes_of, check_pixels, pixels_of
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE
@@ -40,7 +40,7 @@ class PixelProducts:
         def task(blocks: Iterator[slice]) -> None:
             for rows in blocks:
                 parts = np.empty((rows.stop - rows.start, weights.shape[1]), np.float32)
-                multiply(given[rows], weights, None, NO_EPILOGUE, parts)
+                matmul(given[rows], weights, out=parts, parts=1)
                 patches.scatter(parts, self.down, self.across, rows.start, lines)
 
         pool.run(self._by_images(task, result, filter[0].size))
@@ -58,9 +58,7 @@ class PixelProducts:
             for rows in blocks:
                 seen = np.empty((rows.stop - rows.start, depth + LANES), np.float32)
                 patches.gather(lines, self.down, self.across, rows.start, seen)
-                part = np.empty_like(total)
-                multiply(given[rows].T, seen[:, :depth], None, NO_EPILOGUE, part)
-                total += part
+                total += matmul(given[rows].T, seen[:, :depth], parts=1)
 
         tasks = self._by_images(task, result, depth)
         sums = np.zeros((len(tasks), result.shape[1], depth), np.float32)

@@ -4,17 +4,28 @@ A tile of 6x6 pixels is mixed into 36 parts. Each part is multiplied by its own 
 and the 36 products are mixed into 4x4 pixels. The filter's mixes take four times its memory.
 """
 
-from functools import partial
-
 import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.conv.winograd import FILTER_MIX, LINES, PARTS
-from refluid.backends.cpu.gemm.matmul import NO_MATRIX, need_shape, pack, product, scratch_buffer
+from refluid.backends.cpu.gemm.matmul import pack
+from refluid.backends.cpu.gemm.product import product
 from refluid.backends.cpu.gemm.tile import ROWS
-from refluid.backends.cpu.jit import Cube, Matrix, OutMatrix, Row, helper, inlined, kernel
+from refluid.backends.cpu.jit import (
+    Cube,
+    Matrix,
+    OutMatrix,
+    Part,
+    Row,
+    helper,
+    inlined,
+    kernel,
+    portion,
+)
+from refluid.backends.cpu.matrices import NO_MATRIX, need_shape, scratch_buffer
 from refluid.backends.cpu.nhwc.geometry import Axis, check_pixels
-from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE, Epilogue, finish, shifted
+from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE, Epilogue, finish
+from refluid.backends.cpu.pool import WHOLE
 from refluid.backends.cpu.simd import LANES, Vectors, keep_alive, load, splat, store, vectors
 
 _AREA = PARTS * PARTS
@@ -40,21 +51,12 @@ def convolve(
     check_pixels(image, down, across, out)
     (pixels, width), channels = out.shape, image.shape[1]
     tiles = pixels // (down[5] * across[5]) * -(-down[5] // LINES) * -(-across[5] // LINES)
-    threads = pool.shares(tiles * _AREA * channels * width)
+    threads = min(pool.parts(work := tiles * _AREA * channels * width), pool.threads())
     blocks = max(tiles // max(_BLOCK // (_AREA * (channels + width)), _FEWEST_TILES), 1)
-    by_columns = threads if blocks < threads else 1
-    blocks -= blocks % (threads // by_columns)
-    tasks = [
-        partial(
-            _convolve,
-            *(image, down, across, weights[columns.start // LANES : -(-columns.stop // LANES)]),
-            *(bias[None, columns], shifted(epilogue, 0, 0, columns.start), out[:, columns]),
-            *(some.start, some.stop),
-        )
-        for some in pool.spans(tiles, blocks)
-        for columns in pool.spans(width, by_columns, LANES)
-    ]
-    pool.run(tasks, threads)
+    across_columns = threads if blocks < threads else 1
+    blocks -= blocks % (threads // across_columns)
+    given = image, down, across, weights, bias[None], epilogue, out, tiles, across_columns
+    pool.share(_convolve, work, *given, count=blocks * across_columns)
 
 
 @inlined
@@ -111,12 +113,18 @@ def _convolve(
     bias: Matrix,
     epilogue: Epilogue,
     out: OutMatrix,
-    first: int,
-    stop: int,
+    tiles: int,
+    across_columns: int,
+    part: Part,
 ) -> None:
-    """The tiles from `first` to `stop`."""
-    channels, width, count = image.shape[1], out.shape[1], stop - first
-    need_shape(bias, 1, width)
+    """A block of tiles. So many parts share its columns."""
+    need_shape(bias, 1, out.shape[1])
+    block, share = divmod(part[0], across_columns)
+    some = portion(tiles, (block, part[1] // across_columns), 1)
+    own = portion(out.shape[1], (share, across_columns), LANES)
+    weights = weights[own.start // LANES : (own.stop + LANES - 1) // LANES]
+    bias, out = bias[:, own.start : own.stop], out[:, own.start : own.stop]
+    channels, width, first, count = image.shape[1], out.shape[1], some.start, len(some)
     # A row holds one tile. Its odd number of vectors spreads the rows over the cache.
     deep, wide = (channels + LANES - 1) // LANES, (width + LANES - 1) // LANES
     parts = scratch_buffer(count, (_AREA * deep | 1) * LANES)
@@ -125,11 +133,11 @@ def _convolve(
     work = vectors(buffer, 0)
     for row in range(count):
         _mix_tile(image, down, across, first + row, work, vectors(parts, row), deep)
-    for part in range(_AREA):
-        x = parts[:, part * deep * LANES :][:, :channels]
-        panels = weights[:, part * channels : (part + 1) * channels]
-        sums = products[:, part * wide * LANES :][:, : wide * LANES]
-        product(x, NO_MATRIX, panels, NO_MATRIX, NO_EPILOGUE, sums)
+    for mix in range(_AREA):
+        x = parts[:, mix * deep * LANES :][:, :channels]
+        panels = weights[:, mix * channels : (mix + 1) * channels]
+        sums = products[:, mix * wide * LANES :][:, : wide * LANES]
+        product(x, NO_MATRIX, panels, NO_MATRIX, NO_EPILOGUE, sums, WHOLE)
     for row in range(count):
         number, top, left = _corner(first + row, down, across)
         lines, columns = min(down[5] - top, LINES), min(across[5] - left, LINES)
@@ -146,5 +154,5 @@ def _convolve(
                         out, corner + i * across[5] + j, c, work[i * PARTS + j] + load(bias, 0, c)
                     )
         for i in range(lines):
-            finish(epilogue, 0, 1, corner + i * across[5], columns, 0, width)
+            finish(epilogue, 0, 1, corner + i * across[5], columns, own.start, width)
     keep_alive(buffer)

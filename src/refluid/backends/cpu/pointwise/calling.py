@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from refluid.backends.cpu.jit import inlined
+from refluid.backends.cpu.jit import Indices, Part, inlined, kernel, portion
 
 Epilogue = Annotated[tuple[int, int, int, int, int], types.UniTuple(types.int64, 5)]
 """A loop to run on each finished part of a result, while that is still in the cache.
@@ -15,6 +16,8 @@ It has the addresses of the function and of its table, and then the three coordi
 whole result, at which the callee's share begins.
 """
 NO_EPILOGUE = 0, 0, 0, 0, 0
+_Sizes = Annotated[tuple[int, int, int], types.UniTuple(types.int64, 3)]
+_ALIGNMENT = 32  # elements, on which a part of a row starts
 
 
 def shifted(epilogue: Epilogue, i: int, j: int, k: int) -> Epilogue:
@@ -42,3 +45,16 @@ def finish(epilogue: Epilogue, i: int, planes: int, j: int, rows: int, k: int, w
     if function:
         i, j, k = i + first_i, j + first_j, k + first_k
         call_loop(function, table, (i, i + planes, j, j + rows, k, k + width))
+
+
+@kernel
+def loop_part(
+    function: int, tables: Indices, apart: int, sizes: _Sizes, axis: int, part: Part
+) -> None:
+    """Run a loop on a stretch of one axis. Each part's table is so many bytes after the last."""
+    i = portion(sizes[0], part if axis == 0 else (0, 1), 1)
+    j = portion(sizes[1], part if axis == 1 else (0, 1), 1)
+    k = portion(sizes[2], part if axis == 2 else (0, 1), _ALIGNMENT)
+    if len(i) and len(j) and len(k):
+        table = np.int64(tables.ctypes.data) + part[0] * apart
+        call_loop(function, table, (i.start, i.stop, j.start, j.stop, k.start, k.stop))

@@ -3,7 +3,6 @@
 import math
 import struct
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ _ACCESS, _FUNCTION = 6, 16  # multiply-adds of a product that take as long as ea
 _SLOW = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "power"}
 _SLOW |= {"arcsin", "arccos", "arctan"}
 _CACHED = 1 << 17  # elements of a loop whose arrays are likely to be in the cache
-_ALIGNMENT = 32  # elements, on which a piece of a row starts
 
 
 def cost(code: Code) -> int:
@@ -39,7 +37,7 @@ class SizedLoop:
     """A compiled loop with its sizes and strides, which lacks only its operands' addresses."""
 
     def __init__(self, loop: Loop, operands: list[int], sizes: Sizes) -> None:
-        self.operands, self.sizes = operands, sizes.of(loop.sizes)
+        self.operands, self.sizes = operands, tuple(sizes.of(loop.sizes))
         elements = math.prod(self.sizes)
         self.work = elements * cost(loop.code)
         self.compiled = pointwise.codegen.compiled(loop.code, elements > _CACHED)
@@ -55,27 +53,23 @@ class SizedLoop:
         ]
 
     def table(self, arrays: list[Array]) -> bytes:
-        return self._pack(*[arrays[index].ctypes.data for index in self.operands]) + self._tail
+        return self._pack(*[pool.address(arrays[index]) for index in self.operands]) + self._tail
 
     def run(self, arrays: list[Array]) -> None:
-        if (count := pool.shares(self.work)) == 1:
+        if (count := pool.parts(self.work)) == 1:
             return self.compiled.function(self.table(arrays), *self._box)
-        tasks: list[Any] = []
-        axis, copies = self._axis, []
-        for span in pool.spans(self.sizes[axis], count, _ALIGNMENT if axis == 2 else 1):
-            own, box = arrays.copy(), self._box.copy()
-            for index in self._shared_sums if tasks else ():
+        tables, copies = [self.table(arrays)], []
+        for _ in range(1, count) if self._shared_sums else ():
+            own = arrays.copy()
+            for index in self._shared_sums:
                 own[index] = np.zeros_like(arrays[index])
                 copies.append((arrays[index], own[index]))
-            box[2 * axis : 2 * axis + 2] = span.start, span.stop
-            tasks.append(partial(self._run_piece, own, self.table(own), box))
-        pool.run(tasks)
+            tables.append(self.table(own))
+        words = np.frombuffer(b"".join(tables), np.int64)
+        given = self.compiled.address, words, len(tables[0]) * bool(copies), self.sizes, self._axis
+        pool.share(pointwise.calling.loop_part, self.work, *given, count=count)
         for total, part in copies:
             total += part
-
-    def _run_piece(self, arrays: list[Array], table: bytes, box: list[int]) -> None:
-        """It holds the arrays, since after Ctrl-C a worker may outlast its caller."""
-        self.compiled.function(table, *box)
 
 
 class Launch:

@@ -14,9 +14,10 @@ import numpy as np
 from numba import types
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import NO_MATRIX, Packed, rows_of
+from refluid.backends.cpu.gemm.matmul import Packed
 from refluid.backends.cpu.int8.tile import HEADER
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, helper
+from refluid.backends.cpu.matrices import NO_MATRIX, rows_of
 from refluid.backends.cpu.rnn.projection import Projection
 from refluid.backends.cpu.rnn.schedule import PART, parts
 from refluid.backends.cpu.simd import LANES

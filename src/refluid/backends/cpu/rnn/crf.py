@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import Packed, need_shape, pack, rows_of, scratch_buffer
+from refluid.backends.cpu.gemm.matmul import Packed, pack
 from refluid.backends.cpu.gemm.tile import strip, window
 from refluid.backends.cpu.jit import (
     Cube,
@@ -18,6 +18,7 @@ from refluid.backends.cpu.jit import (
     inlined,
     kernel,
 )
+from refluid.backends.cpu.matrices import need_shape, rows_of, scratch_buffer
 from refluid.backends.cpu.rnn.schedule import need_offsets, run_parts
 from refluid.backends.cpu.simd import (
     LANES,

@@ -9,16 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from refluid.backends.cpu.activations import CODES, derivative, gate_activated
-from refluid.backends.cpu.gemm.matmul import (
-    Packed,
-    matmuls,
-    need_shape,
-    need_shape_if_given,
-    pack,
-    scratch_buffer,
-)
+from refluid.backends.cpu.gemm.matmul import Packed, matmul, pack
 from refluid.backends.cpu.int8.tile import quantize
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, kernel
+from refluid.backends.cpu.matrices import need_shape, need_shape_if_given, scratch_buffer
 from refluid.backends.cpu.rnn.cells import Cells, Settings, given, need_cells
 from refluid.backends.cpu.rnn.schedule import (
     BLOCK,
@@ -155,12 +149,10 @@ def backward(
     by_token = [*map(given, (gates, hidden, d_hidden)), d_gates, old, reset_old]
     d_biases = cells.run(_backward, offsets, by_token, [given(h0), d_h0])
     d_weights = [np.empty((width, 3 * width), np.float32) for _ in range(count * of_weights)]
-    products = []
     for cell, (d_both, d_candidate) in enumerate(map(_halves, d_weights)):
         own, d = slice(cell * width, (cell + 1) * width), d_gates[:, 3 * cell * width :]
-        products.append((old[:, own].T, d[:, : 2 * width], d_both))
-        products.append((reset_old[:, own].T, d[:, 2 * width : 3 * width], d_candidate))
-    matmuls(*products)
+        matmul(old[:, own].T, d[:, : 2 * width], out=d_both)
+        matmul(reset_old[:, own].T, d[:, 2 * width : 3 * width], out=d_candidate)
     return d_gates, d_h0, d_weights, d_biases
 
 

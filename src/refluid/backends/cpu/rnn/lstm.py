@@ -9,16 +9,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from refluid.backends.cpu.activations import CODES, derivative, gate_activated
-from refluid.backends.cpu.gemm.matmul import (
-    Packed,
-    matmuls,
-    need_shape,
-    need_shape_if_given,
-    pack,
-    scratch_buffer,
-)
+from refluid.backends.cpu.gemm.matmul import Packed, matmul, pack
 from refluid.backends.cpu.int8.tile import quantize
 from refluid.backends.cpu.jit import Cube, Indices, Matrix, OutMatrix, kernel
+from refluid.backends.cpu.matrices import need_shape, need_shape_if_given, scratch_buffer
 from refluid.backends.cpu.rnn.cells import Cells, Settings, given, need_cells
 from refluid.backends.cpu.rnn.schedule import (
     BLOCK,
@@ -151,7 +145,7 @@ def backward(
     by_token = [*map(given, (gates, *states, *d_states)), d_gates, old]
     d_biases = cells.run(_backward, offsets, by_token, [*map(given, firsts), d_h0, d_c0])
     shares = zip(np.hsplit(old, count), np.hsplit(d_gates, count))
-    d_weights = matmuls(*((own.T, d, None) for own, d in shares))
+    d_weights = [matmul(own.T, d) for own, d in shares]
     return d_gates, d_h0, d_c0, d_weights, d_biases
 
 

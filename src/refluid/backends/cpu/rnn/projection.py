@@ -7,15 +7,10 @@ from typing import Any
 import numpy as np
 
 from refluid.backends.cpu import pool, settings
-from refluid.backends.cpu.gemm.matmul import (
-    NO_MATRIX,
-    Packed,
-    columns_of,
-    need_shape,
-    rows_of,
-)
+from refluid.backends.cpu.gemm.matmul import Packed, columns_of, matmul
 from refluid.backends.cpu.gemm.tile import ROWS
 from refluid.backends.cpu.jit import Indices, Matrix, OutIndices, OutMatrix, kernel
+from refluid.backends.cpu.matrices import need_shape, rows_of
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE
 from refluid.backends.cpu.rnn.schedule import take
 from refluid.backends.cpu.simd import LANES, fetch_ahead, store
@@ -54,8 +49,11 @@ class Projected(Projection):
         self.width, self.work = weight.shape[1], weight.panels.size
 
     def fill(self, x: Matrix, out: OutMatrix) -> None:
-        panels, _, product = self.weight
-        product(rows_of(x), NO_MATRIX, panels, self.bias, NO_EPILOGUE, out)
+        panels, _, product, option = self.weight
+        product(rows_of(x), option, panels, self.bias, NO_EPILOGUE, out, pool.WHOLE)
+
+    def of(self, x: Matrix) -> OutMatrix:
+        return matmul(x, self.weight, self.bias if len(self.bias) else None)
 
     def cut(self, count: int) -> list[Projection]:
         if self.width % (count * LANES):

@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.gemm.matmul import CACHED, even_step, scratch_buffer
+from refluid.backends.cpu.gemm.product import CACHED
 from refluid.backends.cpu.gemm.tile import ROWS, address_of, strip, window
 from refluid.backends.cpu.int8 import tile as bytewise
 from refluid.backends.cpu.int8.matmul import levels_buffer
@@ -32,6 +32,7 @@ from refluid.backends.cpu.jit import (
     helper,
     inlined,
 )
+from refluid.backends.cpu.matrices import even_step, scratch_buffer
 from refluid.backends.cpu.simd import LANES, Vector, Vectors, load, prefetch, splat, store
 
 BLOCK = 8 * ROWS

@@ -4,12 +4,22 @@
 """
 
 import math
-from functools import partial
 
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.jit import Cube, Matrix, OutCube, OutMatrix, Row, helper, inlined, kernel
+from refluid.backends.cpu.jit import (
+    Cube,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    Part,
+    Row,
+    helper,
+    inlined,
+    kernel,
+    portion,
+)
 from refluid.backends.cpu.simd import LANES, load, splat, store, total
 
 COST = 32  # multiply-adds that take as long as one element
@@ -20,15 +30,11 @@ def _operands(shape: tuple[int, ...], *arrays: np.ndarray) -> list[np.ndarray]:
     return [np.ascontiguousarray(array).reshape(shape) for array in arrays]
 
 
-def _spans(count: int, x: np.ndarray) -> list[slice]:
-    return pool.spans(count, pool.shares(x.size * COST))
-
-
 def rescale(x: Cube, scale: Row, bias: Row) -> OutCube:
     """x * scale + bias, for x [outer, channel, inner]."""
     (x,), y = _operands(x.shape, x), np.empty(x.shape, np.float32)
     given = np.stack(_operands(x.shape[1:2], scale, bias), 1)
-    pool.run([partial(_rescale, x[:, s], given[s], y[:, s]) for s in _spans(len(given), x)])
+    pool.share(_rescale, x.size * COST, x, given, y)
     return y
 
 
@@ -39,10 +45,8 @@ def batch_norm(x: Cube, scale: Row, bias: Row, epsilon: float) -> tuple[Row, Row
         np.stack(_operands(x.shape[1:2], scale, bias), 1),
         np.empty((x.shape[1], 2), np.float32),
     )
-    ones, spans = np.ones((1, x.shape[2]), np.float32), _spans(len(given), x)
-    pool.run(
-        [partial(_by_channel, x[:, s], given[s], epsilon, ones, found[s], y[:, s]) for s in spans]
-    )
+    ones = np.ones((1, x.shape[2]), np.float32)
+    pool.share(_by_channel, x.size * COST, x, given, epsilon, ones, found, y)
     return found[:, 0].copy(), found[:, 1].copy(), y
 
 
@@ -53,12 +57,7 @@ def batch_norm_gradients(
     (x, d_y), d_x = _operands(x.shape, x, d_y), np.empty(x.shape, np.float32)
     given = np.stack(_operands(x.shape[1:2], scale, mean, inverse), 1)
     found = np.empty((len(given), 2), np.float32)
-    pool.run(
-        [
-            partial(_by_channel_backward, x[:, s], d_y[:, s], given[s], moving, found[s], d_x[:, s])
-            for s in _spans(len(given), x)
-        ]
-    )
+    pool.share(_by_channel_backward, x.size * COST, x, d_y, given, moving, found, d_x)
     return d_x, found[:, 0].copy(), found[:, 1].copy()
 
 
@@ -67,7 +66,7 @@ def layer_norm(x: Matrix, scale: Row, bias: Row, epsilon: float) -> tuple[Row, R
     (x,), y = _operands(x.shape, x), np.empty(x.shape, np.float32)
     given = np.stack([np.ones(x.shape[1], np.float32), *_operands(x.shape[1:], scale, bias)])
     found = np.empty((len(x), 2), np.float32)
-    pool.run([partial(_by_row, x[s], given, epsilon, found[s], y[s]) for s in _spans(len(x), x)])
+    pool.share(_by_row, x.size * COST, x, given, epsilon, found, y)
     return found[:, 0].copy(), found[:, 1].copy(), y
 
 
@@ -80,14 +79,8 @@ def layer_norm_gradients(
         _operands((1, x.shape[1]), scale),
         np.stack(_operands(x.shape[:1], mean, inverse), 1),
     )
-    spans = _spans(len(x), x)
-    sums = np.zeros((len(spans), 2, x.shape[1]), np.float32)
-    pool.run(
-        [
-            partial(_by_row_backward, x[s], d_y[s], gains, given[s], own, d_x[s])
-            for s, own in zip(spans, sums)
-        ]
-    )
+    sums = np.zeros((pool.parts(x.size * COST), 2, x.shape[1]), np.float32)
+    pool.share(_by_row_backward, x.size * COST, x, d_y, gains, given, sums, d_x, count=len(sums))
     d_scale, d_bias = sums.sum(0)
     return d_x, d_scale.copy(), d_bias.copy()
 
@@ -118,36 +111,36 @@ def _affine(x: Matrix, center: float, gain: float, shift: float, y: OutMatrix) -
 
 
 @kernel
-def _rescale(x: Cube, given: Matrix, y: OutCube) -> None:
-    for c in range(len(given)):
+def _rescale(x: Cube, given: Matrix, y: OutCube, part: Part) -> None:
+    for c in portion(len(given), part, 1):
         _affine(x[:, c], 0, given[c, 0], given[c, 1], y[:, c])
 
 
 @kernel
 def _by_channel(
-    x: Cube, given: Matrix, epsilon: float, ones: Matrix, found: OutMatrix, y: OutCube
+    x: Cube, given: Matrix, epsilon: float, ones: Matrix, found: OutMatrix, y: OutCube, part: Part
 ) -> None:
-    for c in range(len(given)):
+    for c in portion(len(given), part, 1):
         mean, variance = found[c, 0], found[c, 1] = _moments(x[:, c], ones)
         _affine(x[:, c], mean, given[c, 0] / math.sqrt(variance + epsilon), given[c, 1], y[:, c])
 
 
 @kernel
 def _by_channel_backward(
-    x: Cube, d_y: Cube, given: Matrix, moving: bool, found: OutMatrix, d_x: OutCube
+    x: Cube, d_y: Cube, given: Matrix, moving: bool, found: OutMatrix, d_x: OutCube, part: Part
 ) -> None:
     columns = range(0, x.shape[2], LANES)
-    for c in range(len(given)):
+    for c in portion(len(given), part, 1):
         values, grads, out = x[:, c], d_y[:, c], d_x[:, c]
         scale, mean, inverse = given[c, 0], given[c, 1], given[c, 2]
         sums = products = splat(0)
         for row in range(len(x)):
-            part = product = splat(0)
+            own = product = splat(0)
             for column in columns:
                 grad = load(grads, row, column)
-                part += grad
+                own += grad
                 product += grad * (load(values, row, column) - mean)
-            sums, products = sums + part, products + product
+            sums, products = sums + own, products + product
         d_scale, d_bias = found[c, 0], found[c, 1] = total(products) * inverse, total(sums)
         gain, share = scale * inverse, -scale * inverse / values.size
         tilt, shift = share * d_scale * inverse, share * d_bias
@@ -160,8 +153,10 @@ def _by_channel_backward(
 
 
 @kernel
-def _by_row(x: Matrix, given: Matrix, epsilon: float, found: OutMatrix, y: OutMatrix) -> None:
-    for row in range(len(x)):
+def _by_row(
+    x: Matrix, given: Matrix, epsilon: float, found: OutMatrix, y: OutMatrix, part: Part
+) -> None:
+    for row in portion(len(x), part, 1):
         mean, variance = found[row, 0], found[row, 1] = _moments(x[row : row + 1], given)
         inverse = 1 / math.sqrt(variance + epsilon)
         for column in range(0, x.shape[1], LANES):
@@ -171,10 +166,16 @@ def _by_row(x: Matrix, given: Matrix, epsilon: float, found: OutMatrix, y: OutMa
 
 @kernel
 def _by_row_backward(
-    x: Matrix, d_y: Matrix, scale: Matrix, given: Matrix, sums: OutMatrix, d_x: OutMatrix
+    x: Matrix,
+    d_y: Matrix,
+    scale: Matrix,
+    given: Matrix,
+    by_part: OutCube,
+    d_x: OutMatrix,
+    part: Part,
 ) -> None:
-    width = x.shape[1]
-    for row in range(len(x)):
+    width, sums = x.shape[1], by_part[part[0]]
+    for row in portion(len(x), part, 1):
         mean, inverse = given[row, 0], given[row, 1]
         grads = products = splat(0)
         for column in range(0, width, LANES):

@@ -1,11 +1,12 @@
 """One step of SGD, momentum and Adam, in a single pass over contiguous arrays of one shape."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from refluid.backends.cpu import pool
-from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, inlined, kernel
+from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, Part, inlined, kernel, portion
 from refluid.backends.cpu.simd import (
     LANES,
     PAGE,
@@ -26,20 +27,20 @@ _LEAST_MEAN, _LEAST_SQUARE = 1e-30, 1e-36
 
 
 def sgd(param: OutMatrix, grad: Matrix, rate: float) -> None:
-    pool.by_elements(_sgd, _WORK, [param, grad], rate)
+    _by_elements(_sgd, [param, grad], rate)
 
 
 def momentum(
     param: OutMatrix, grad: Matrix, velocity: OutMatrix, rate: float, mu: float, nesterov: bool
 ) -> None:
-    pool.by_elements(_momentum, _WORK, [param, grad, velocity], rate, mu, nesterov)
+    _by_elements(_momentum, [param, grad, velocity], rate, mu, nesterov)
 
 
 def adam(
     param: OutMatrix, grad: Matrix, mean: OutMatrix, square: OutMatrix, *numbers: float
 ) -> None:
     """The numbers are the rate, beta1, beta2 and epsilon."""
-    pool.by_elements(_adam, _WORK, [param, grad, mean, square], *numbers)
+    _by_elements(_adam, [param, grad, mean, square], *numbers)
 
 
 def sparse_sgd(param: OutMatrix, rows: Indices, values: Matrix, rate: float) -> None:
@@ -71,6 +72,11 @@ def sparse_adam(
     pool.run([partial(update, span) for span in pool.spans(height, count)])
 
 
+def _by_elements(update: Any, arrays: list[Matrix], *numbers: float) -> None:
+    size = arrays[0].size
+    pool.share(update, size * _WORK, *[array.reshape(1, size) for array in arrays], *numbers)
+
+
 def _tables(param: OutMatrix, rows: Indices, values: Matrix) -> tuple[OutMatrix, Matrix]:
     if len(rows) and not 0 <= rows.min() <= rows.max() < len(param):
         raise IndexError(f"the rows {rows.min()} to {rows.max()} are not all below {len(param)}")
@@ -84,8 +90,8 @@ def _flushed(x: Vector) -> Vector:
 
 
 @kernel
-def _sgd(param: OutMatrix, grad: Matrix, rate: float) -> None:
-    for i in range(0, param.shape[1], LANES):
+def _sgd(param: OutMatrix, grad: Matrix, rate: float, part: Part) -> None:
+    for i in portion(param.shape[1], part, LANES):
         store(param, 0, i, load(param, 0, i) - rate * load(grad, 0, i))
 
 
@@ -102,9 +108,15 @@ def _sparse_sgd(param: OutMatrix, rows: Indices, values: Matrix, rate: float) ->
 
 @kernel
 def _momentum(
-    param: OutMatrix, grad: Matrix, velocity: OutMatrix, rate: float, mu: float, nesterov: bool
+    param: OutMatrix,
+    grad: Matrix,
+    velocity: OutMatrix,
+    rate: float,
+    mu: float,
+    nesterov: bool,
+    part: Part,
 ) -> None:
-    for i in range(0, param.shape[1], LANES):
+    for i in portion(param.shape[1], part, LANES):
         g = load(grad, 0, i)
         v = _flushed(mu * load(velocity, 0, i) + g)
         store(velocity, 0, i, v)
@@ -141,8 +153,9 @@ def _adam(
     beta1: float,
     beta2: float,
     epsilon: float,
+    part: Part,
 ) -> None:
-    for i in range(0, param.shape[1], LANES):
+    for i in portion(param.shape[1], part, LANES):
         _adam_at(param, mean, square, i, load(grad, 0, i), rate, beta1, beta2, epsilon)
 
 

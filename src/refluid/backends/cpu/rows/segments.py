@@ -1,32 +1,26 @@
 """Passes over the rows of a batch of sequences: sums, maxima, softmax, repeats and windows."""
 
-from functools import partial
-from itertools import pairwise
-
 import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.activations import exp
-from refluid.backends.cpu.gemm.matmul import need_shape, rows_of
-from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, kernel
+from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, Part, helper, kernel, portion
+from refluid.backends.cpu.matrices import need_shape, rows_of
 from refluid.backends.cpu.simd import LANES, fetch_ahead, load, splat, store, where_greater
 
 COST = 8  # multiply-adds that take as long as moving one number
 _STREAMS = 8  # rows that are read side by side: the processor follows only so many streams
-_ALL = slice(None)
 
 
-def _cut(offsets: Indices, by_row: Matrix) -> list[tuple[slice, slice, Indices]]:
-    """Each thread's rows and sequences, and their offsets, which need not start at zero."""
-    count = pool.shares(by_row.size * COST)
-    if count == 1 or len(offsets) < 3:
-        return [(_ALL, _ALL, offsets)]
-    end = len(offsets) - 1
-    cuts = {min(int(offsets.searchsorted(len(by_row) * i // count)), end) for i in range(1, count)}
-    return [
-        (slice(offsets[a], offsets[b] if b < end else None), slice(a, b), offsets[a : b + 1])
-        for a, b in pairwise(sorted({0, *cuts, end}))
-    ]
+@helper
+def _own_sequences(offsets: Indices, part: Part) -> range:
+    """Those that start in the part's share of the rows."""
+    count, first, end = len(offsets) - 1, 0, 0
+    rows = portion(offsets[count] - offsets[0] + 1, part, 1)
+    for i in range(count):
+        first += offsets[i] - offsets[0] < rows.start
+        end += offsets[i] - offsets[0] < rows.stop
+    return range(first, end)
 
 
 @kernel
@@ -41,16 +35,16 @@ def _need_offsets(offsets: Indices, count: int, rows: int) -> None:
 def sums(x: Matrix, offsets: Indices) -> OutMatrix:
     """The sum of each sequence's rows."""
     x, out = rows_of(x), np.empty((len(offsets) - 1, x.shape[1]), np.float32)
-    pool.run([partial(sum_rows, x[r], own, out[s]) for r, s, own in _cut(offsets, x)])
+    pool.share(sum_rows, x.size * COST, x, offsets, out)
     return out
 
 
 @kernel
-def sum_rows(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
-    """`sums` into `out`, on this thread. Compiled code may call it."""
+def sum_rows(x: Matrix, offsets: Indices, out: OutMatrix, part: Part) -> None:
+    """`sums` into `out`. Compiled code may call it."""
     _need_offsets(offsets, len(out), len(x))
     need_shape(x, len(x), out.shape[1])
-    for i in range(len(out)):
+    for i in _own_sequences(offsets, part):
         first, end = offsets[i] - offsets[0], offsets[i + 1] - offsets[0]
         for top in range(first, max(end, first + 1), _STREAMS):
             for column in range(0, out.shape[1], LANES):
@@ -66,15 +60,15 @@ def maxima(x: Matrix, offsets: Indices) -> tuple[OutMatrix, OutMatrix]:
     An empty sequence gives zeros for both.
     """
     x, (top, steps) = rows_of(x), np.empty((2, len(offsets) - 1, x.shape[1]), np.float32)
-    pool.run([partial(_maxima, x[r], own, top[s], steps[s]) for r, s, own in _cut(offsets, x)])
+    pool.share(_maxima, x.size * COST, x, offsets, top, steps)
     return top, steps
 
 
 @kernel
-def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix) -> None:
+def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix, part: Part) -> None:
     _need_offsets(offsets, len(top), len(x))
     need_shape(x, len(x), top.shape[1])
-    for i in range(len(top)):
+    for i in _own_sequences(offsets, part):
         first, length = offsets[i] - offsets[0], offsets[i + 1] - offsets[i]
         for column in range(0, top.shape[1], LANES):
             best, winner, debt = splat(-np.inf if length else 0.0), splat(0), splat(0)
@@ -90,16 +84,16 @@ def _maxima(x: Matrix, offsets: Indices, top: OutMatrix, steps: OutMatrix) -> No
 def spread(x: Matrix, offsets: Indices) -> OutMatrix:
     """Row i once for each step of sequence i."""
     x, out = rows_of(x), pool.empty_aligned(offsets[-1], x.shape[1])
-    pool.run([partial(spread_rows, x[s], own, out[r]) for r, s, own in _cut(offsets, out)])
+    pool.share(spread_rows, out.size * COST, x, offsets, out)
     return out
 
 
 @kernel
-def spread_rows(x: Matrix, offsets: Indices, out: OutMatrix) -> None:
-    """`spread` into `out`, on this thread. Compiled code may call it."""
+def spread_rows(x: Matrix, offsets: Indices, out: OutMatrix, part: Part) -> None:
+    """`spread` into `out`. Compiled code may call it."""
     _need_offsets(offsets, len(x), len(out))
     need_shape(x, len(x), out.shape[1])
-    for i in range(len(x)):
+    for i in _own_sequences(offsets, part):
         for row in range(offsets[i] - offsets[0], offsets[i + 1] - offsets[0]):
             for column in range(0, out.shape[1], LANES):
                 fetch_ahead((out,), row, column)
@@ -155,17 +149,18 @@ def windows(x: Matrix, offsets: Indices, context: range) -> OutMatrix:
     """For each step, the rows at these distances side by side; zeros outside its sequence."""
     x, out = rows_of(x), np.empty((len(x), len(context) * x.shape[1]), np.float32)
     steps, shape = (context.start, context.step, len(context)), (-1, x.shape[1])
-    parts = _cut(offsets, out)
-    pool.run([partial(_windows, x[r], own, *steps, out[r].reshape(shape)) for r, _, own in parts])
+    pool.share(_windows, out.size * COST, x, offsets, *steps, out.reshape(shape))
     return out
 
 
 @kernel
-def _windows(x: Matrix, offsets: Indices, start: int, step: int, size: int, out: OutMatrix) -> None:
+def _windows(
+    x: Matrix, offsets: Indices, start: int, step: int, size: int, out: OutMatrix, part: Part
+) -> None:
     _need_offsets(offsets, len(offsets) - 1, len(x))
     need_shape(x, len(x), out.shape[1])
     need_shape(out, len(x) * size, out.shape[1])
-    for i in range(len(offsets) - 1):
+    for i in _own_sequences(offsets, part):
         first, end = offsets[i] - offsets[0], offsets[i + 1] - offsets[0]
         for row in range(first, end):
             for k in range(size):

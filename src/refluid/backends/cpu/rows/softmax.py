@@ -1,7 +1,6 @@
 """The softmax of each row of a matrix, and its gradient."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numba.extending import intrinsic
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.activations import exp
-from refluid.backends.cpu.jit import Matrix, OutMatrix, kernel
+from refluid.backends.cpu.jit import Matrix, OutMatrix, Part, kernel, portion
 from refluid.backends.cpu.simd import LANES, call, load, splat, store, total, where_greater
 
 COST = 48  # multiply-adds that take as long as one element
@@ -21,19 +20,15 @@ def softmax(x: Matrix, floor: float) -> tuple[OutMatrix, OutMatrix]:
     """With logits held at `floor` below the largest. Also each row's largest, and its divisor."""
     x, out = np.ascontiguousarray(x), np.empty(x.shape, np.float32)
     ones, found = np.ones((1, x.shape[1]), np.float32), np.empty((len(x), 2), np.float32)
-    spans = pool.spans(len(x), pool.shares(x.size * COST))
-    pool.run([partial(_forward, x[s], floor, ones, found[s], out[s]) for s in spans])
+    pool.share(_forward, x.size * COST, x, floor, ones, found, out)
     return out, found
 
 
 def softmax_gradient(out: Matrix, d_out: Matrix) -> OutMatrix:
     """That of the logits."""
     out, d_out = (np.ascontiguousarray(each).reshape(out.shape) for each in (out, d_out))
-    d_x, spans = (
-        np.empty(out.shape, np.float32),
-        pool.spans(len(out), pool.shares(out.size * COST // 3)),
-    )
-    pool.run([partial(_backward, out[s], d_out[s], d_x[s]) for s in spans])
+    d_x = np.empty(out.shape, np.float32)
+    pool.share(_backward, out.size * COST // 3, out, d_out, d_x)
     return d_x
 
 
@@ -46,10 +41,12 @@ def _largest(_: Any, vector: Any) -> Any:
 
 
 @kernel
-def _forward(x: Matrix, floor: float, ones: Matrix, found: OutMatrix, out: OutMatrix) -> None:
+def _forward(
+    x: Matrix, floor: float, ones: Matrix, found: OutMatrix, out: OutMatrix, part: Part
+) -> None:
     # `ones` is zero in the lanes past a row's end.
     columns = range(0, x.shape[1], LANES)
-    for row in range(len(x)):
+    for row in portion(len(x), part, 1):
         tops, sums = splat(-math.inf), splat(0)
         for column in columns:
             logits = where_greater(load(ones, 0, column), 0, load(x, row, column), tops)
@@ -68,9 +65,9 @@ def _forward(x: Matrix, floor: float, ones: Matrix, found: OutMatrix, out: OutMa
 
 
 @kernel
-def _backward(out: Matrix, d_out: Matrix, d_x: OutMatrix) -> None:
+def _backward(out: Matrix, d_out: Matrix, d_x: OutMatrix, part: Part) -> None:
     columns = range(0, out.shape[1], LANES)
-    for row in range(len(out)):
+    for row in portion(len(out), part, 1):
         sums = splat(0)
         for column in columns:
             sums += load(out, row, column) * load(d_out, row, column)

@@ -11,9 +11,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from refluid.backends.cpu.gemm.matmul import product
+from refluid.backends.cpu.gemm.product import product
 from refluid.backends.cpu.jit import Indices, OutIndices, OutMatrix, allocating, inlined, kernel
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE, call_loop
+from refluid.backends.cpu.pool import WHOLE
 from refluid.backends.cpu.rows.segments import softmax_rows, spread_rows, sum_rows
 from refluid.backends.cpu.scan.tables import LOOP, PRODUCT, SEGMENT_SPREAD, SEGMENT_SUM
 from refluid.backends.cpu.simd import LANES
@@ -76,13 +77,13 @@ def run(
                 shape = (out.shape[1] + LANES - 1) // LANES, a.shape[1], LANES
                 strides = 4 * LANES * shape[1], 4 * LANES, 4
                 panels = _array_at(np.float32, words[at + 2], shape, strides)
-                product(a, nothing, panels, nothing, NO_EPILOGUE, out)
+                product(a, nothing, panels, nothing, NO_EPILOGUE, out, WHOLE)
                 continue
             count = _rows(offsets, words[at + 9], step)
             sequences = _array_at(np.int64, words[at + 2], (count + 1,), (8,))
             if kind == SEGMENT_SUM:
-                sum_rows(a, sequences, out)
+                sum_rows(a, sequences, out, WHOLE)
             elif kind == SEGMENT_SPREAD:
-                spread_rows(a, sequences, out)
+                spread_rows(a, sequences, out, WHOLE)
             else:
                 softmax_rows(a.T, sequences, out.T)
