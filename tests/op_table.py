@@ -12,6 +12,7 @@ kernels casts them to float32.
 
 import contextlib
 import itertools
+import math
 import re
 import runpy
 import sys
@@ -27,9 +28,9 @@ from refluid import fluid
 from refluid.autodiff.rules import NoDerivative, need_derivative
 from refluid.compiler import unsupported
 from refluid.ops import Context, apply_all, lookup
+from refluid.runtime import node_gradients, tape
 from refluid.runtime.feeding import feed_value
 from refluid.runtime.plan import Plan
-from refluid.runtime.tape import tape_gradients
 from refluid.values import SparseRows
 
 
@@ -330,12 +331,12 @@ def gradients_match_differences(case):
             (out, fluid.dygraph.to_variable(weight.astype(out.tensor.spec.dtype)))
             for out, weight in zip(results, weights)
         ]
-        taped = tape_gradients(seeds)
-        for name, tensor in gradients.items():
-            mark = variables[name].autograd
-            _close(
-                taped[mark].tensor.data if mark in taped else 0 * _dense(tensor.data), tensor.data
-            )
+        for uses in (math.inf, 0):  # with the rules applied step by step, and compiled
+            with mock.patch.object(node_gradients, "USES", uses):
+                taped = tape.tape_gradients(seeds, retain_graph=True)
+            for name, tensor in gradients.items():
+                found = taped.get(variables[name].autograd)
+                _close(found.tensor.data if found else 0 * _dense(tensor.data), tensor.data)
 
 
 def is_refused(case):

@@ -5,9 +5,9 @@ import pytest
 
 from refluid import fluid
 from refluid.fluid import dygraph, layers
-from refluid.runtime import tape
+from refluid.runtime import node_gradients, tape
 
-RUNS = tape.SIGHTINGS + 3
+RUNS = tape.IN_A_ROW + 3
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +53,7 @@ def trained(batches, width=8):
 def test_a_tape_that_repeats_is_compiled_once_for_every_batch_size(compiled, forced, monkeypatch):
     batches = [(2 + i % 3, False) for i in range(RUNS)] + [(2, True)]
     found = trained(batches)
-    assert len(compiled) == RUNS - tape.SIGHTINGS and len({*compiled}) == 1
+    assert len(compiled) == RUNS - tape.IN_A_ROW and len({*compiled}) == 1
     monkeypatch.setenv("REFLUID_OPTIMIZE", "0")
     for got, want in zip(found, trained(batches), strict=True):
         np.testing.assert_allclose(got, want, 1e-4, 1e-6)
@@ -79,3 +79,33 @@ def test_tapes_that_differ_only_in_an_attribute_or_a_wire_are_told_apart():
             x.stop_gradient = y.stop_gradient = False
             layers.scale(x * y * (x if squares else y), factor).backward()
             assert x.gradient() == factor * (70 if squares else 49)
+
+
+def test_tapes_that_never_repeat_share_their_compiled_rules(compiled, monkeypatch):
+    def gradients():
+        with dygraph.guard():
+            for length in range(1, 9):
+                x = h = dygraph.to_variable(np.linspace(-1, 1, 3 * length, dtype="f"))
+                x.stop_gradient = False
+                for _ in range(length):
+                    h = layers.tanh(h) * x + h
+                h.backward()
+                yield x.gradient()
+
+    ran, run = [], node_gradients.CompiledRule.run
+    monkeypatch.setattr(node_gradients.CompiledRule, "run", lambda *a: ran.append(a[0]) or run(*a))
+    found = [*gradients()]
+    assert not compiled and len(ran) > 60 and len({*ran}) <= 3
+    monkeypatch.setenv("REFLUID_OPTIMIZE", "0")
+    for got, want in zip(found, gradients(), strict=True):
+        np.testing.assert_allclose(got, want, 1e-5)
+
+
+def test_tapes_that_take_turns_are_compiled_later(compiled):
+    with dygraph.guard():
+        x = dygraph.to_variable(np.float32([1, 2]))
+        x.stop_gradient = False
+        for _ in range(tape.SIGHTINGS + 1):
+            assert not compiled
+            (x * x).backward(), (x + x).backward()
+    assert len({*compiled}) == 2 and x.gradient().tolist() == [2, 2]

@@ -22,10 +22,10 @@ class Cell:
 
     __slots__ = ("value",)
 
-    def __init__(self, key: Hashable = None) -> None:
+    def __init__(self, *key: Hashable) -> None:
         self.value: Any = None
 
 
-def lru_cells(size: int) -> Callable[[Hashable], Cell]:
+def lru_cells(size: int) -> Callable[..., Cell]:
     """A thread-safe function from a key to its cell, which forgets the least recently used."""
     return lru_cache(size)(Cell)

@@ -28,6 +28,8 @@ def scalar(value: Any) -> Any:
 
 
 def _integer(value: Any) -> int:
+    if type(value) is int:
+        return value
     value = scalar(value)
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return int(value)
@@ -36,8 +38,7 @@ def _integer(value: Any) -> int:
 
 def _single(value: Any) -> float:
     # Files hold float32, so a program computes the same before and after it is saved.
-    with np.errstate(over="ignore"):
-        return float(np.float32(scalar(value) + 0))
+    return array.array("f", [scalar(value) + 0])[0]
 
 
 def _singles(values: Iterable[Any]) -> Floats:

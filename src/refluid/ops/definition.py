@@ -97,7 +97,7 @@ class Op:
 
     def __init__(self, attrs: Mapping[str, Any] | None = None) -> None:
         """Attributes that the operator does not declare are ignored: files carry many."""
-        attrs = self.respell(dict(attrs or {}))
+        attrs = self.respell({**attrs} if attrs else {})
         for name in self._untyped:
             if name in attrs and not np.array_equal(attrs[name], getattr(self, name, ())):
                 raise DtypeError(unknown_type(self.type, name))

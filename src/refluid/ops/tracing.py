@@ -12,6 +12,7 @@ from refluid.ops.definition import Op
 from refluid.ops.registry import lookup
 
 Slots = dict[str, list[Any]]
+_PLAIN = frozenset([bool, int, float, str])
 
 
 class Operand:
@@ -81,15 +82,18 @@ def apply_all(
 
 def _applied(op_type: str, name: Any, out: Any, arguments: Any) -> tuple[type[Op], Slots]:
     kind = lookup(op_type)
-    inputs, attrs = {}, {}
+    slots, inputs, attrs = kind.inputs, {}, {}
     for key, value in arguments.items():
-        if key not in kind.inputs and key not in kind.converters and key not in kind._untyped:
+        if key in slots:
+            if value is not None:
+                inputs[key] = (
+                    [value] if isinstance(value, Operand) else _operands(op_type, key, value)
+                )
+        elif key not in kind.converters and key not in kind._untyped:
             raise TypeError(f"{op_type} has no input or attribute named {key!r}")
-        if value is None:
+        elif value is None:
             continue
-        if key in kind.inputs:
-            inputs[key] = [value] if isinstance(value, Operand) else _operands(op_type, key, value)
-        elif not _holds_operand(value):
+        elif type(value) in _PLAIN or not _holds_operand(value):
             attrs[key] = value
         elif slot := _slot_for(kind, key, value):
             inputs[slot], attrs[key] = _deferred_attribute(kind, key, value)
@@ -102,7 +106,7 @@ def _applied(op_type: str, name: Any, out: Any, arguments: Any) -> tuple[type[Op
 
 
 def _operands(op_type: str, slot: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
+    values = list(value) if isinstance(value, (list, tuple)) else [value]
     for each in values:
         if not isinstance(each, Operand):
             raise DtypeError(f"{op_type}: {slot} must be a Variable, not {type(each).__name__}")
@@ -110,8 +114,10 @@ def _operands(op_type: str, slot: str, value: Any) -> list[Any]:
 
 
 def _holds_operand(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(isinstance(each, Operand) for each in value)
+    if isinstance(value, (list, tuple)):
+        return not _PLAIN.issuperset(map(type, value)) and any(
+            isinstance(v, Operand) for v in value
+        )
     return isinstance(value, Operand)
 
 
@@ -125,7 +131,7 @@ def _slot_for(kind: type[Op], key: str, value: Any) -> str | None:
 
 def _numbers(kind: type[Op], key: str, value: Any) -> Any:
     """An attribute that no slot takes. Only imperative variables have numbers to read."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_numbers(kind, key, each) for each in value]
     if isinstance(value, Operand) and not hasattr(value, "__array__"):
         raise DtypeError(f"{kind.type}: {key} must be given as plain numbers, not as Variables")

@@ -39,6 +39,8 @@ def accumulate(parts: list[Any], part: Any) -> None:
 
 
 def total(parts: list[Any]) -> Value:
+    if len(parts) == 1 and type(parts[0]) is not Deferred:
+        return parts[0]
     kinds = defaultdict(list)
     for part in parts:
         if type(part) is Deferred:

@@ -20,9 +20,8 @@ from refluid.ops.inference import explain, is_to_be_explained
 from refluid.ops.tensor.fill import Listed
 from refluid.ops.tracing import Slots
 from refluid.runtime.binding import Values
-from refluid.runtime.interpreter import shape_only
 from refluid.runtime.step import Step
-from refluid.values import Array, CPUPlace, Place, Tensor
+from refluid.values import Array, CPUPlace, Place, Spec, Tensor
 
 
 class AutogradMeta:
@@ -96,8 +95,8 @@ class Call:
 
         kind: Any = type(op)
         kept = slots_kept(kind) if self.sources else frozenset()
-        self.kept_inputs = [slot in kept for slot in self.reads]
-        self.kept_outputs = [slot in kept for slot in self.writes]
+        self.kept = [slot in kept for slot in self.reads + self.writes]
+        self.rules: dict[Any, Any] = {}  # its gradient rule, compiled for what was asked of it
 
         wanted = (op.backward_for and op.wanted) or frozenset(map(argument_name, op.outputs))
         given = {slot: len(values) for slot, values in inputs.items()}
@@ -108,9 +107,9 @@ class Call:
         with backend.running(context.place):
             tensors = []
             for value in values:  # a variable moves to a device when it is first used there
-                if value.tensor and type(value.tensor[0]) is not backend.array_type:
-                    value.tensor = backend.adopt(value.tensor)
-                tensors.append(value.tensor)
+                if (tensor := value.tensor) and type(tensor[0]) is not backend.array_type:
+                    tensor = value.tensor = backend.adopt(tensor)
+                tensors.append(tensor)
             if op.updates:
                 self._prepare_updates(tensors, values, out)
             binding = self.step.bind(tensors)
@@ -132,7 +131,7 @@ class Call:
     def _unshared(self, results: Values, values: list[Eager], out: Slots) -> Values:
         """Copy each output that is a view of an array that may change."""
         backend = self.step.backend
-        into_stored = any(_is_stored(target) for targets in out.values() for target in targets)
+        into_stored = out and any(map(_is_stored, itertools.chain(*out.values())))
         for value in values:
             changes = into_stored or value.borrowed is not None
             if value.tensor and (changes or value.tensor.cache is not None):
@@ -146,47 +145,64 @@ class Call:
 class TapeNode:
     """One recorded operator. It refers to its outputs weakly, so the tape has no cycles."""
 
-    __slots__ = ("call", "inputs", "metas", "op", "outputs", "sources", "time")
+    __slots__ = ("call", "inputs", "metas", "op", "saved", "sources", "time")
     _clock = itertools.count()
 
     def __init__(self, op: Op, call: Call, values: list[Eager], made: Values) -> None:
-        """A tensor whose data no gradient reads is saved without it."""
+        """Of a tensor whose data no gradient reads, only the spec is saved."""
         self.op, self.call, self.time = op, call, next(self._clock)
-        self.inputs: list[tuple[Tensor | None, AutogradMeta]] = []
-        for is_kept, value in zip(call.kept_inputs, values):
-            tensor = value.snapshot() if is_kept else shape_only(value.tensor)
-            self.inputs.append((tensor, value.autograd))
-        self.outputs = [t if kept else shape_only(t) for kept, t in zip(call.kept_outputs, made)]
-        self.sources = [values[index].autograd for index in call.sources]
+        self.inputs = inputs = [value.autograd for value in values]
+        self.sources = (
+            inputs if len(call.sources) == len(inputs) else [inputs[i] for i in call.sources]
+        )
         self.metas: list[Callable[[], AutogradMeta | None]] = [NoneType] * len(made)
+        saved: list[Any] = []
+        kept = iter(call.kept)
+        for value in values:
+            tensor = value.tensor if value.borrowed is None else value.snapshot()
+            saved.append(tensor if next(kept) else tensor and tensor[1])
+        for tensor in made:
+            saved.append(tensor if next(kept) else tensor and tensor[1])
+        self.saved = saved
 
     @property
     def results(self) -> list[AutogradMeta]:
         return [autograd for index in self.call.results if (autograd := self.metas[index]())]
 
-    def values(self) -> list[Eager]:
-        """The inputs and then the outputs, as a gradient rule takes them."""
-        values = [Eager(restored(tensor, meta), meta) for tensor, meta in self.inputs]
-        for index, tensor in enumerate(self.outputs):
-            if (meta := self.metas[index]()) is None:
-                meta = AutogradMeta(self, stop_gradient=index not in self.call.results)
-                self.metas[index] = weakref.ref(meta)
-            values.append(Eager(tensor, meta))
-        return values
+    def tensor(self, index: int) -> Tensor | None:
+        """An input or, past those, an output. A parameter may have been updated since."""
+        saved = self.saved[index]
+        if type(saved) is Spec:
+            return tuple.__new__(Tensor, (None, saved, None))
+        if saved and saved[2] is not None and index < len(self.inputs):
+            owner = self.inputs[index].owner()
+            if owner is None or owner.tensor is not saved:  # its cache is out of date
+                return Tensor(saved.data, saved.spec, {})
+        return saved
+
+    def value(self, index: int) -> Eager:
+        """The same, as a gradient rule takes it."""
+        if (output := index - len(self.inputs)) < 0:
+            return Eager(self.tensor(index), self.inputs[index])
+        if (meta := self.metas[output]()) is None:
+            meta = AutogradMeta(self, stop_gradient=output not in self.call.results)
+            self.metas[output] = weakref.ref(meta)
+        return Eager(self.tensor(index), meta)
 
     def release(self) -> None:
-        self.inputs, self.outputs, self.sources, self.metas = [], [], [], []
+        self.inputs = self.saved = self.sources = self.metas = []
 
 
 _calls = lru_cells(1024)
 
 
 class EagerTracer:
-    """Runs operators. `new_value` makes the object that stands for each new output."""
+    """Runs operators."""
 
-    def __init__(self, new_value: Callable[[], Eager] = Eager, recording: bool = True) -> None:
-        self.new_value, self.recording = new_value, recording
-        self.optimize = optimizing()
+    new_value: Callable[[Tensor | None], Eager] = Eager  # what stands for each new output
+
+    def __init__(self, recording: bool = True) -> None:
+        self.recording, self.optimize = recording, optimizing()
         self.run_on(CPUPlace())
 
     def run_on(self, place: Place) -> None:
@@ -197,7 +213,17 @@ class EagerTracer:
             return op.expand(self, inputs, out)
         if op.extends:
             inputs = inputs | {slot: out.get(output, []) for slot, output in op.extends.items()}
-        call, values = self._call(op, inputs, out), [*itertools.chain(*inputs.values())]
+        key: list[Any] = [type(op), self.backend, self.optimize]
+        values: list[Eager] = []
+        for slot, given in inputs.items():
+            key += slot, len(given)
+            values += given
+        for slot, given in out.items():
+            key += len(given), slot
+        for attribute, member in op.__dict__.items():
+            key += attribute, tuple(member) if isinstance(member, list) else member
+        cell = Cell() if isinstance(op, Listed) else _calls(*key)  # its attribute is a whole table
+        call = cell.value = cell.value or Call(op, inputs, out, self.backend, self.optimize)
         try:
             made = call.run(values, out, self.context)
         except Exception as error:
@@ -210,33 +236,25 @@ class EagerTracer:
             if not values[index].autograd.stop_gradient:
                 node = TapeNode(op, call, values, made)
                 break
-        outputs: Slots = {slot: [] for slot in call.spans}
-        for index, (slot, tensor) in enumerate(zip(call.writes, made)):
-            if slot in out:
-                value = _emptied(out[slot][len(outputs[slot])])
-                value.write(tensor)
-                off_tape = value.frozen or _is_stored(value)
-            else:
-                value, off_tape = self.new_value(), False
-                value.tensor = (
-                    Tensor(*tensor[:2]) if tensor and tensor.cache is not None else tensor
-                )
-            outputs[slot].append(value)
-            if node and tensor and tensor.spec.dtype.kind == "f" and not off_tape:
-                value.autograd.node, value.autograd.stop_gradient = node, index not in call.results
-                node.metas[index] = weakref.ref(value.autograd)
+        outputs: Slots = {}
+        for slot, span in call.spans.items():
+            outputs[slot] = results = []
+            for index in range(span.start, span.stop):
+                tensor = made[index]
+                if slot in out:
+                    value = _emptied(out[slot][len(results)])
+                    value.write(tensor)
+                    is_on_tape = not (value.frozen or _is_stored(value))
+                else:
+                    is_stored = tensor and tensor[2] is not None
+                    value = self.new_value(Tensor(*tensor[:2]) if is_stored else tensor)
+                    is_on_tape = True
+                results.append(value)
+                if node and tensor and is_on_tape and tensor[1][1].kind == "f":
+                    meta = value.autograd
+                    meta.node, meta.stop_gradient = node, index not in call.results
+                    node.metas[index] = weakref.ref(meta)
         return outputs
-
-    def _call(self, op: Op, inputs: Slots, out: Slots) -> Call:
-        key = type(op), self.backend, self.optimize, *inputs, *map(len, inputs.values())
-        if out:
-            key += *out, *map(len, out.values())
-        for name, member in vars(op).items():
-            key += name, tuple(member) if isinstance(member, list) else member
-        cell = Cell() if isinstance(op, Listed) else _calls(key)  # its attribute is a whole table
-        if cell.value is None:
-            cell.value = Call(op, inputs, out, self.backend, self.optimize)
-        return cell.value
 
 
 def _spans(counts: dict[str, int]) -> dict[str, slice]:
@@ -246,15 +264,6 @@ def _spans(counts: dict[str, int]) -> dict[str, slice]:
 
 def _is_stored(value: Eager) -> bool:
     return value.tensor is not None and value.tensor.cache is not None
-
-
-def restored(tensor: Tensor | None, meta: AutogradMeta) -> Tensor | None:
-    """A saved input. If it is a parameter that was updated since, its cache is out of date."""
-    if tensor and tensor.cache is not None:
-        owner = meta.owner()
-        if owner is None or owner.tensor is not tensor:
-            return Tensor(tensor.data, tensor.spec, {})
-    return tensor
 
 
 def _emptied(value: Eager) -> Eager:

@@ -1,35 +1,39 @@
 """The backward pass of imperative mode.
 
-The whole tape is known before the pass begins. The first few times that a structure is seen, its
-gradient rules run as they are applied. Then they are traced into a graph, and that is compiled.
+The whole tape is known before the pass begins. At first its nodes are differentiated one by one.
+Once its structure has come often enough, all their rules are traced into one graph and compiled.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
-from refluid.autodiff.rules import apply_vjp
 from refluid.autodiff.walk import walk_backward
-from refluid.backends.caching import lru_cells
+from refluid.backends.caching import Cell, lru_cells
 from refluid.compiler.graph import Graph, Symbol
-from refluid.compiler.pipeline import passes, run_passes
 from refluid.ir import EnforceNotMet
-from refluid.ops import GRAD, Op, Value
+from refluid.ops import Value
 from refluid.ops.custom import is_built_in
-from refluid.ops.definition import argument_name
 from refluid.ops.tracing import process_tracer, tracing
 from refluid.runtime import accumulation, profiling
+from refluid.runtime.accumulation import slice_part, sparse_part, weight_part
 from refluid.runtime.collector import collector_paused
-from refluid.runtime.eager import AutogradMeta, Eager, EagerTracer, TapeNode, restored
-from refluid.runtime.routine import Routine
+from refluid.runtime.eager import AutogradMeta, Eager, EagerTracer, TapeNode
+from refluid.runtime.node_gradients import Parts, apply_rule, compiled, compiled_rule
 from refluid.values import Tensor
 
-SIGHTINGS = 3  # of a structure before it is compiled, which costs about as much as they did
+# Compiling a tape costs what some twenty passes gain. One that comes in a row is likely to stay.
+SIGHTINGS, IN_A_ROW = 18, 3
 _LONGEST = 20_000  # nodes in a tape that is compiled
 _structures = lru_cells(32)
 
-Saved = Callable[[TapeNode], list[Any]]
-"""What stands for a node's inputs and then its outputs."""
+_latest = Cell()  # holds the cell of the last pass
+
+Saved = Callable[[TapeNode, int], Any]
+"""What stands for one of a node's inputs or, past those, its outputs."""
+Rule = Callable[[TapeNode, list[Any], list[int]], Parts]
+"""From the gradients of a node's outputs to those of some inputs."""
 
 
 def tape_gradients(
@@ -47,29 +51,26 @@ def tape_gradients(
     tape = _Tape([value.autograd for value, _ in seeds], wanted, set(blocked), final)
     weights = [_seed(weight) for _, weight in seeds]
 
-    if (
-        final
-        and tracer.backend.compiles_tapes
-        and profiling.allows_fusion()
-        and tape.is_compilable()
-    ):
+    compiles = final and tracer.backend.compiles_tapes and profiling.allows_fusion()
+    if compiles and tape.is_compilable():
         numbers = tape.numbered()
-        cell = _structures((tracer.backend, tape.structure(numbers)))
+        cell = _structures(tracer.backend, tape.structure(numbers))
         if type(cell.value) is not _CompiledTape:
-            cell.value = (cell.value or 0) + 1
+            cell.value = (cell.value or 0) + (SIGHTINGS // IN_A_ROW if cell is _latest.value else 1)
             if cell.value > SIGHTINGS:
                 cell.value = _CompiledTape(tape, numbers, tracer)
+        _latest.value = cell
         if type(cell.value) is _CompiledTape:
             return cell.value.run(tape, [*numbers], weights, tracer, retain_graph)
 
-    def saved(node: TapeNode) -> list[Eager]:
-        values = node.values()
-        if not retain_graph:
-            node.release()
-        return values
+    def rule(node: TapeNode, d_outputs: list[Any], needed: list[int]) -> Parts:
+        if compiles and is_built_in(node.op) and (fused := compiled_rule(node, d_outputs, needed)):
+            return fused.run(node, d_outputs, tracer.context)
+        values = [*map(node.value, range(len(node.saved)))]
+        return apply_rule(node, values, d_outputs, needed, final)
 
-    with tracing(tracer):
-        return tape.walk(weights, saved)
+    with tracing(tracer), tracer.backend.running(tracer.context.place):
+        return tape.walk(weights, TapeNode.value, rule, not retain_graph)
 
 
 def _seed(weight: Eager) -> Eager:
@@ -126,31 +127,26 @@ class _Tape:
             key += node.call, _deferral(node), *map(number, node.sources), *outputs  # type: ignore[arg-type]
         return *key, *[(self.is_blocked(meta), meta in self.wanted) for meta in numbers]
 
-    def walk(self, seeds: Sequence[Value], saved: Saved) -> dict[AutogradMeta, Any]:
+    def walk(
+        self, seeds: Sequence[Value], saved: Saved, rule: Rule, releases: bool
+    ) -> dict[AutogradMeta, Any]:
         readings = Counter(self._reached)
 
-        def vjp(node: TapeNode, grad_outputs: Any, needs_grad: set[AutogradMeta]) -> Iterator[Any]:
-            op, call, metas = node.op, node.call, [meta for _, meta in node.inputs]
-            deferral = self.final and _deferral(node)
+        def vjp(node: TapeNode, grad_outputs: Any, needs_grad: set[AutogradMeta]) -> list[Any]:
+            op, metas, deferral = node.op, node.inputs, self.final and _deferral(node)
             d_outputs = [grad_outputs.get(meta()) for meta in node.metas]
-            values = saved(node)
-            needed = [index for index in call.sources if metas[index] in needs_grad]
+            needed = [index for index in node.call.sources if metas[index] in needs_grad]
+            parts: list[Any] = []
             if deferral == "slice":
-                yield metas[0], accumulation.slice_part(op, values[0], d_outputs[0])
-                return
-            if deferral == "product" and 1 in needed and readings[metas[1]] > 1:
-                yield metas[needed.pop()], accumulation.weight_part(op, values[0], d_outputs[0])
-            slots = dict.fromkeys(call.reads[index] for index in needed)
-            if self.final and hasattr(op, "backward") and not op.backward_for:
-                op = Op.replace(op, wanted=frozenset([argument_name(s + GRAD) for s in slots]))
-            operands = {slot: values[len(metas) :][span] for slot, span in call.spans.items()}
-            operands |= {slot: values[span] for slot, span in call.input_spans.items()}
-            given = {slot: d_outputs[call.spans[slot]] for slot in op.results}
+                parts += [(metas[needed.pop()], slice_part(op, saved(node, 0), d_outputs[0]))]
+            elif deferral == "product" and 1 in needed and readings[metas[1]] > 1:
+                parts += [(metas[needed.pop()], weight_part(op, saved(node, 0), d_outputs[0]))]
             is_sparse = getattr(op, "is_sparse", False)
-            for slot, parts in apply_vjp(op, operands, given, slots, self.final) if slots else ():
-                for meta, part in zip(metas[call.input_spans[slot]], parts):
-                    if part is not None and meta in needs_grad:
-                        yield meta, accumulation.sparse_part(part) if is_sparse else part
+            for index, part in rule(node, d_outputs, needed) if needed else ():
+                parts.append((metas[index], sparse_part(part) if is_sparse else part))
+            if releases:
+                node.release()
+            return parts
 
         return walk_backward(
             self.nodes,
@@ -167,7 +163,7 @@ def _deferral(node: TapeNode) -> str:
     """Which kind of gradient the node can put off, if any."""
     if node.op.type not in ("slice", "strided_slice", "matmul", "mul") or not is_built_in(node.op):
         return ""
-    specs = [tensor and tensor.spec for tensor, _ in node.inputs]
+    specs = [each.spec if type(each) is Tensor else each for each in node.saved[: len(node.inputs)]]
     if accumulation.is_plain_slice(node.op, specs):
         return "slice"
     is_product = node.call.reads == ["X", "Y"] and accumulation.is_product_by_matrix(node.op, specs)
@@ -179,30 +175,26 @@ class _CompiledTape:
 
     def __init__(self, tape: _Tape, numbers: dict[AutogradMeta, int], tracer: EagerTracer) -> None:
         graph, seeds = Graph(), [Symbol() for _ in tape.ends]
-        saved = {node: [Symbol() for _ in node.inputs + node.outputs] for node in tape.nodes}
+        saved = {node: [Symbol() for _ in node.saved] for node in tape.nodes}
+        places = [(at, i) for at, node in enumerate(tape.nodes) for i in range(len(node.saved))]
+
+        def rule(node: TapeNode, d_outputs: list[Any], needed: list[int]) -> Parts:
+            return apply_rule(node, saved[node], d_outputs, needed, True)
+
         with collector_paused():
             with tracing(graph):
-                gradients = tape.walk(seeds, saved.__getitem__)
+                gradients = tape.walk(seeds, lambda node, index: saved[node][index], rule, False)
             self._wanted, graph.results = [*map(numbers.get, gradients)], [*gradients.values()]
-            run_passes(graph, passes(True, tracer.backend.passes))
-            used = set(graph.parameters)
-            self._used = [
-                (position, index)
-                for position, symbols in enumerate(saved.values())
-                for index, symbol in enumerate(symbols)
-                if symbol in used
-            ]
-            parameters = seeds + [s for symbols in saved.values() for s in symbols if s in used]
-            self._routine = Routine(graph, parameters, tracer.backend, True)
+            offered = [*seeds, *chain.from_iterable(saved.values())]
+            self._routine, used = compiled(graph, offered, tracer.backend)
+        self._seeds = [position for position in used if position < len(seeds)]
+        self._saved = [places[position - len(seeds)] for position in used[len(self._seeds) :]]
 
     def run(
         self, tape: _Tape, metas: Any, seeds: list[Eager], tracer: EagerTracer, retain_graph: bool
     ) -> dict[AutogradMeta, Eager]:
-        backend, given = tracer.backend, [seed.tensor for seed in seeds]
-        for position, index in self._used:
-            node = tape.nodes[position]
-            beyond = index - len(node.inputs)
-            given.append(restored(*node.inputs[index]) if beyond < 0 else node.outputs[beyond])
+        backend, nodes, given = tracer.backend, tape.nodes, [seeds[i].tensor for i in self._seeds]
+        given += [nodes[position].tensor(index) for position, index in self._saved]
         for node in () if retain_graph else tape.nodes:
             node.release()
         with backend.running(tracer.context.place):

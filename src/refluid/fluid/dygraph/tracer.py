@@ -6,14 +6,19 @@ from typing import Any
 
 from refluid.fluid.framework import VarBase, default_main_program
 from refluid.runtime.eager import EagerTracer
+from refluid.values import Tensor
 
 
 class Tracer(EagerTracer):
     """Runs operators, and records them for `backward` while it is in training mode."""
 
     def __init__(self) -> None:
-        numbers = itertools.count()
-        super().__init__(lambda: VarBase.holding(None, f"tmp_{next(numbers)}"))
+        super().__init__()
+        self._numbers = itertools.count()
+
+    def new_value(self, tensor: Tensor | None) -> VarBase:  # type: ignore[override]
+        """An unnamed variable for an operator's output."""
+        return VarBase.holding(tensor, f"tmp_{next(self._numbers)}")
 
     @property
     def _train_mode(self) -> bool:

@@ -27,6 +27,7 @@ class VarBase(Arithmetic, Eager):
 
     tensor: Tensor
     _grad: "VarBase | None" = None
+    _zeros: Tensor | None = None  # what a cleared gradient holds, made once as it never changes
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class VarBase(Arithmetic, Eager):
         """A passing variable that shares a tensor's data."""
         variable = cls.__new__(cls)
         variable.name, variable.autograd = name, AutogradMeta(None, True, variable)
-        variable.tensor = tensor and Tensor(tensor.data, tensor.spec)
+        variable.tensor = Tensor(*tensor[:2]) if tensor and tensor[2] is not None else tensor
         return variable
 
     @property
@@ -87,7 +88,7 @@ class VarBase(Arithmetic, Eager):
 
     @property
     def dtype(self) -> VarType:
-        return dtype_code(self.tensor.spec.dtype)
+        return dtype_code(self.tensor[1][1])
 
     @property
     def lod_level(self) -> int:
@@ -175,7 +176,9 @@ class VarBase(Arithmetic, Eager):
         """Make the gradient zeros, if there is one. A sparse one is dropped."""
         if self._grad is not None and self._grad.type == VarType.LOD_TENSOR:
             spec = self._grad.tensor.spec
-            self._grad.write(Tensor(np.zeros(spec.shape, spec.dtype), spec))
+            if not (self._zeros and self._zeros.spec == spec):
+                self._zeros = Tensor(np.zeros(spec.shape, spec.dtype), spec)
+            self._grad.write(self._zeros)
         else:
             self._grad = None
 
@@ -231,7 +234,7 @@ class VarBase(Arithmetic, Eager):
     def __getstate__(self) -> dict[str, Any]:
         """The value and the settings, without the graph."""
         tensor = self.tensor._replace(cache={} if self.persistable else None)
-        transient = "autograd", "borrowed", "_last_snapshot"
+        transient = "autograd", "borrowed", "_last_snapshot", "_zeros"
         state = {k: v for k, v in vars(self).items() if k not in transient}
         # "mark" is what the first release's pickles call `stop_gradient`.
         return state | {"tensor": tensor, "mark": self.stop_gradient, "frozen": self.frozen}

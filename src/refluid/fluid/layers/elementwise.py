@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refluid.fluid.framework import Variable
+from refluid.fluid.framework import Variable, in_dygraph_mode
 from refluid.fluid.layer_helper import LayerHelper
 from refluid.ops import apply
 from refluid.ops.attributes import scalar
@@ -46,6 +46,10 @@ def _arithmetic(op_type: str, formula: str) -> Layer:
     ) -> Variable:
         if x is None or y is None:
             raise AssertionError(f"{op_type} needs two Variables, but one is None")
+        if (
+            act is None and isinstance(axis, int) and axis == -1 and in_dygraph_mode()
+        ):  # where no name is kept
+            return apply(op_type, X=x, Y=y)
         helper, y = LayerHelper(op_type, act=act, name=name), _trimmed(y, x, axis)
         return helper.append_activation(helper.apply(op_type, X=x, Y=y, axis=axis))
 

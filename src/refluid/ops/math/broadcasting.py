@@ -50,7 +50,7 @@ def broadcast_shape(x: Shape, y: Shape, axis: int) -> Shape:
 
 def line_up(x: Array, y: Array, axis: int) -> tuple[Array, Array]:
     """Views of two operands on which NumPy broadcasts as Fluid does."""
-    if axis == -1 or x.ndim == y.ndim:
+    if axis == -1 or x.ndim == y.ndim or 0 <= axis == x.ndim - y.ndim:
         return x, y
     ndim, axis = max(x.ndim, y.ndim), _resolved(axis, x.shape, y.shape)
     return x.reshape(aligned_shape(x.shape, ndim, axis)), y.reshape(
