@@ -116,6 +116,11 @@ def call_with_guards(compiled, *arguments):
     return result
 
 
+def share_in_turns(kernel, work, *arguments, count=0):
+    for index in range(count := count or pool.parts(work)):
+        kernel(*arguments, (index, count))
+
+
 @every_case
 def test_guards_round_every_array_stay_unread_and_unwritten(case, monkeypatch):
     monkeypatch.setattr(jit.Compiled, "__call__", call_with_guards)
@@ -124,6 +129,7 @@ def test_guards_round_every_array_stay_unread_and_unwritten(case, monkeypatch):
     monkeypatch.setattr(pool, "PART_GRAIN", 1)
     # Tasks may share an output, which is copied whole, so they take turns.
     monkeypatch.setattr(pool, "run", lambda tasks, count=None: [task() for task in tasks])
+    monkeypatch.setattr(pool, "share", share_in_turns)
     kernels_match_reference(case, forcing=[True])
 
 

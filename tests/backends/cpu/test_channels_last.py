@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from refluid.backends.cpu.gemm.matmul import pack
+from refluid.backends.cpu.matrices import transposed
 from refluid.backends.cpu.nhwc import depthwise, patches, pooling, winograd
 from refluid.backends.cpu.nhwc.geometry import axes_of
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE
@@ -70,9 +71,25 @@ def test_pooling(randn, threads, window, stride, padding, channels, is_max):
     images, boxes = guarded(randn(2, 6, 9, channels))[0], op.boxes((6, 9))
     images[1, 2, 3, 0] = np.nan
     edges = ((spans.starts, spans.ends) for spans in boxes)
-    got = pooling.reducer(images.shape, *edges, is_max)(images)
-    divisor = 1 if is_max else op.divisor(boxes, images.dtype)[..., None]
-    np.testing.assert_allclose(got / divisor, op.run(images), atol=1e-5)
+    windows = pooling.Windows((6, 9), *edges)
+    divisor, want = 1 if is_max else op.divisor(boxes, images.dtype), op.run(images)
+    got = windows.reduce_pixels(images, is_max).transpose(0, 3, 1, 2)
+    planes, want = guarded(images.transpose(0, 3, 1, 2))[0], want.transpose(0, 3, 1, 2)
+    for each in got, windows.reduce_planes(planes, is_max):
+        np.testing.assert_allclose(each / divisor, want, atol=1e-5)
+    if is_max and padding < window:
+        planes[...], d_out = (
+            np.nan_to_num(planes).round(),
+            guarded(randn(*want.shape))[0],
+        )  # with ties
+        want = op.replace(data_format="NCHW").backward(planes, d_out)
+        np.testing.assert_allclose(windows.route_planes(planes, d_out), want, atol=1e-5)
+
+
+@given(st.integers(0, 4), st.integers(0, 70), st.integers(0, 70))
+def test_transposing(randn, threads, count, height, width):
+    matrices = guarded(randn(count, height, width))[0]
+    np.testing.assert_array_equal(transposed(matrices), matrices.mT)
 
 
 def test_a_result_of_the_wrong_size_is_refused(randn):

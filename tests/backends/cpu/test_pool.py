@@ -158,3 +158,9 @@ def test_a_sleeping_worker_wakes_to_run_a_part_at_the_same_time(monkeypatch):
         time.sleep(0.1)
         pool.share(meet, 1, arrived := np.zeros(4, np.int64), count=2)
         assert arrived.all()
+
+
+def test_the_address_of_any_array_is_numpys():
+    whole = np.arange(24.0).reshape(4, 6)
+    for array in whole, whole[1:, ::-2], whole[:0], np.frombuffer(b"1234", np.uint8):
+        assert pool.address(array) == array.ctypes.data

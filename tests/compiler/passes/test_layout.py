@@ -78,7 +78,7 @@ def test_any_network_gives_the_same(forced, steps, fetches_inside):
             np.testing.assert_allclose(got.data, want.data, atol=1e-4 * abs(want.data).max())
 
 
-@pytest.mark.reaches("product_with_epilogue", "channels_last_pooling")
+@pytest.mark.reaches("product_with_epilogue", "pooling_across_channels")
 def test_the_layout_is_kept_between_layers(forced):
     made = plan(started(["3x3", "pool", "residual", "depthwise", "excite", "concat"])[-1:])
     run(made)

@@ -1,12 +1,26 @@
-"""Checking the matrices that a kernel is given, and making those that it needs."""
+"""Checking, making and turning matrices in compiled code."""
 
 import numpy as np
 
-from refluid.backends.cpu.gemm.tile import address_of
-from refluid.backends.cpu.jit import Matrix, OutMatrix, allocating, helper, inlined
+from refluid.backends.cpu import pool
+from refluid.backends.cpu.gemm.tile import address_of, transpose, window
+from refluid.backends.cpu.jit import (
+    Cube,
+    Matrix,
+    OutCube,
+    OutMatrix,
+    Part,
+    allocating,
+    helper,
+    inlined,
+    kernel,
+    portion,
+)
 from refluid.backends.cpu.simd import LANES, vectors
+from refluid.backends.cpu.target import REGISTER_LANES
 
 NO_MATRIX = np.empty((0, 0), np.float32)  # to compiled code, a matrix that is not given has no rows
+_TURNING = 16  # multiply-adds that take as long as transposing one number
 
 
 def rows_of(matrix: Matrix) -> Matrix:
@@ -44,3 +58,32 @@ def scratch_buffer(count: int, width: int) -> OutMatrix:
     buffer = np.empty(count * width + LANES, np.float32)
     start = -address_of(vectors(buffer, 0)) // 4 % LANES
     return buffer[start : start + count * width].reshape((count, width))
+
+
+@helper
+def copy_columns(source: Matrix, target: OutMatrix) -> None:
+    """Copy a matrix whose columns are contiguous into the corner of one whose rows are."""
+    (height, width), side, columns = source.shape, REGISTER_LANES, source.T
+    if min(height, width) < side:
+        for row in range(height):
+            for column in range(width):
+                target[row, column] = source[row, column]
+        return
+    for left in range(0, width, LANES):  # whole cache lines of the target at a time
+        for top in range(0, height, side):
+            for start in range(left, min(left + LANES, width), side):
+                row, column = min(top, height - side), min(start, width - side)  # the last overlap
+                transpose(window(columns, column, row), window(target, row, column))
+
+
+@kernel
+def _transpose_each(matrices: Cube, out: OutCube, part: Part) -> None:
+    for i in portion(len(out), part, 1):
+        copy_columns(matrices[i].T, out[i])
+
+
+def transposed(matrices: Cube) -> OutCube:
+    """A copy with the last two axes swapped, on the pool."""
+    out = np.empty(matrices.mT.shape, np.float32)
+    pool.share(_transpose_each, out.size * _TURNING, np.ascontiguousarray(matrices), out)
+    return out

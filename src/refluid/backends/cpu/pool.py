@@ -30,6 +30,7 @@ LONGEST = 1 << 32  # multiply-adds in a task; Ctrl-C is heard only between tasks
 WHOLE = 0, 1  # the part that is all of a kernel's work
 _LONG_PART, _MOST_PARTS = 24_000_000, 4  # for each thread, so that a quicker one can take more
 _ALIGNMENT = 128  # bytes in the widest vector
+_word_at = ctypes.c_size_t.from_address
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 
@@ -240,10 +241,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def address(array: NDArray[Any]) -> int:
-    """Of a contiguous array's data. A writable buffer tells it in a third of NumPy's time."""
-    if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return array.ctypes.data
+    """`array.ctypes.data` in a fifth of the time, from where NumPy's C interface keeps it."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 def empty_aligned(*shape: int) -> NDArray[np.float32]:

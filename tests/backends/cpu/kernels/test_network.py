@@ -78,5 +78,5 @@ def test_kernel_matches_its_reference(case, launches):
 )
 def test_numpy_keeps_what_suits_it(case, launches):
     kernels_match_reference(case, forcing=[False])
-    general = ("gemm.product", "pointwise.calling")  # which the reference's own parts may use
+    general = "gemm.product", "matrices", "pointwise.calling"  # which serve other operators too
     assert all(kernel.function.__module__.endswith(general) for kernel in launches)

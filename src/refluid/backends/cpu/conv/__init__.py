@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from refluid.backends.cpu.lazy import lazy_submodules
 
 if TYPE_CHECKING:
-    from refluid.backends.cpu.conv import maxima, winograd
+    from refluid.backends.cpu.conv import winograd
 
 __getattr__ = lazy_submodules(__name__)

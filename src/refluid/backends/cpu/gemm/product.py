@@ -12,7 +12,6 @@ from refluid.backends.cpu.gemm.tile import (
     address_of,
     number_at,
     strip,
-    transpose,
     window,
 )
 from refluid.backends.cpu.jit import (
@@ -26,11 +25,25 @@ from refluid.backends.cpu.jit import (
     kernel,
     portion,
 )
-from refluid.backends.cpu.matrices import even_step, need_shape, need_shape_if_given, scratch_buffer
+from refluid.backends.cpu.matrices import (
+    copy_columns,
+    even_step,
+    need_shape,
+    need_shape_if_given,
+    scratch_buffer,
+)
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE, Epilogue, finish
 from refluid.backends.cpu.pool import WHOLE
-from refluid.backends.cpu.simd import LANES, keep_alive, load, splat, store, total, vectors
-from refluid.backends.cpu.target import REGISTER_LANES
+from refluid.backends.cpu.simd import (
+    LANES,
+    keep_alive,
+    load,
+    splat,
+    store,
+    total,
+    vector_at,
+    vectors,
+)
 
 _DEPTH = 512  # of a block, at most: a strip of the left operand stays in the first-level cache
 CACHED = 72 * 1024 // LANES  # vectors in a block, at most
@@ -38,20 +51,6 @@ _WIDTH = 1024 // LANES  # panels in a block, at most
 _FEW = 12 * ROWS  # on fewer rows, waiting for the weights takes a good part of the time
 _FINISHED_AT_ONCE = 1024  # elements, at least, that a call of the epilogue takes
 _NARROW = LANES // 5  # columns, up to which dot products beat a panel that is mostly padding
-
-
-@helper
-def _copy_columns(source: Matrix, target: OutMatrix) -> None:
-    """Copy a matrix whose columns are contiguous into the corner of one whose rows are."""
-    (height, width), side, columns = source.shape, REGISTER_LANES, source.T
-    bottom, right = height // side * side, width // side * side
-    for left in range(0, right, LANES):  # whole cache lines of the target at a time
-        for row in range(0, bottom, side):
-            for column in range(left, min(left + LANES, right), side):
-                transpose(window(columns, column, row), window(target, row, column))
-    for row in range(0 if right < width else bottom, height):
-        for column in range(right if row < bottom else 0, width):
-            target[row, column] = source[row, column]
 
 
 @helper
@@ -68,7 +67,7 @@ def _pack_block(y: Matrix, buffer: OutMatrix) -> None:
     for k in range(depth if width % LANES else 0):
         vectors(buffer, width // LANES * depth)[k] = splat(0)
     for left in range(0, width, LANES):
-        _copy_columns(y[:, left : left + LANES], buffer[left // LANES * depth :])
+        copy_columns(y[:, left : left + LANES], buffer[left // LANES * depth :])
 
 
 @kernel
@@ -122,7 +121,7 @@ def product(
     for top in range(0, max(depth, 1) if height and start < end else 0, deep):
         slab = x[:, top : top + deep]
         if by_columns:
-            _copy_columns(slab, copy)
+            copy_columns(slab, copy)
             slab = copy[:, : slab.shape[1]]
         function, masks = (
             epilogue[0] if top + deep >= depth else 0,
@@ -157,6 +156,19 @@ def products(x: Cube, y: Cube, out: OutCube, part: Part) -> None:
     """out[i] = x[i] @ y[i]"""
     for i in portion(len(out), part, 1):
         product(x[i], y[i], y[:0], x[i, :0], NO_EPILOGUE, out[i], WHOLE)
+
+
+@inlined
+def _dot(x: Matrix, row: int, y: Matrix, other: int) -> float:
+    """Of a row of each. Two sums take turns, so that neither waits for its last addition."""
+    a, b, whole = window(x, row, 0)[0], window(y, other, 0)[0], x.shape[1] & -2 * LANES
+    even = odd = splat(0)
+    for at in range(0, 4 * whole, 8 * LANES):
+        even += vector_at(a + at) * vector_at(b + at)
+        odd += vector_at(a + at + 4 * LANES) * vector_at(b + at + 4 * LANES)
+    for k in range(whole, x.shape[1], LANES):
+        odd += load(x, row, k) * load(y, other, k)
+    return total(even + odd)
 
 
 @helper
@@ -203,10 +215,8 @@ def _add_block(
                 store(out, row + r, left, edge[r])
         for column in range(left, width if ragged <= _NARROW else left):
             for r in range(row, row + rows):
-                dot = splat(0)
-                for k in range(0, depth, LANES):
-                    dot += load(x, r, k) * load(columns, column - left, k)
-                out[r, column] = total(dot) + (scratch[0, column] if first else out[r, column])
+                dot = _dot(x, r, columns, column - left)
+                out[r, column] = dot + (scratch[0, column] if first else out[r, column])
         row += rows
         if (row - finished) * width >= _FINISHED_AT_ONCE or row == height:
             finish(epilogue, 0, 1, finished, row - finished, 0, width)

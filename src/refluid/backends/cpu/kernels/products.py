@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from refluid.backends.cpu import gemm
 from refluid.backends.cpu.kernels.dense import SMALLEST, operand
 from refluid.backends.cpu.kernels.table import kernel_for, require_work
@@ -30,7 +32,15 @@ def product_by_weights(op: matmul, x: Spec, y_tensor: Tensor) -> Callable[..., A
     require(not op.backward_for or op.wanted == {"d_x"}, "the weight's gradient is wanted too")
     require_work(size(x.shape[:-1]) * size(y_tensor.spec.shape), SMALLEST)
     y = operand(op, y_tensor, 1, op.transpose_Y != bool(op.backward_for))
-    return op.replace(multiply=lambda a, b: gemm.matmul.matmul(a, y)).run
+    multiply, alpha = gemm.matmul.multiplier(size(x.shape[:-1]), y), op.alpha
+
+    def product(rows: Array, shape: tuple[int, ...]) -> Array:
+        result = multiply(rows, None).reshape(shape)
+        return result if alpha == 1 else np.multiply(result, alpha, out=result)
+
+    if op.backward_for:
+        return lambda d_out: (product(d_out, x.shape), None)
+    return lambda x, out_spec: product(x, out_spec.shape)
 
 
 @kernel_for("matmul", "matmul_backward", "matmul_v2", "bmm", "bmm_backward")

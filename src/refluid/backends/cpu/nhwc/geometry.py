@@ -7,6 +7,7 @@ import numpy as np
 from numba import types
 
 from refluid.backends.cpu.jit import Matrix
+from refluid.backends.cpu.matrices import transposed
 from refluid.values import Array
 
 Axis = Annotated[tuple[int, ...], types.UniTuple(types.int64, 6)]
@@ -23,6 +24,8 @@ def pixels_of(images: Array) -> Matrix:
     """[batch, line, column, channel] as one contiguous row for each pixel."""
     if images.shape[3] <= _FEW_CHANNELS and not images.flags.c_contiguous:
         images = np.stack([*np.moveaxis(images, 3, 0)], 3, out=np.empty(images.shape, np.float32))
+    elif not images.flags.c_contiguous and (planes := np.moveaxis(images, 3, 1)).flags.c_contiguous:
+        return transposed(planes.reshape(*planes.shape[:2], -1)).reshape(-1, images.shape[3])
     return np.ascontiguousarray(images).reshape(-1, images.shape[3])
 
 

@@ -37,25 +37,29 @@ def convolve(
         return
     lines = image.reshape(-1, across[0] * image.shape[1])
 
-    def block(rows: slice, columns: slice) -> None:
-        patches = np.empty((rows.stop - rows.start, depth + LANES), np.float32)
-        gather(lines, down, across, rows.start, patches)
-        own = shifted(epilogue, 0, rows.start, columns.start)
-        part = columns_of(weights, columns), bias[columns], own, out[rows, columns]
-        matmul(patches[:, :depth], *part, parts=1)
+    tall = min(max(_BLOCK // depth // ROWS * ROWS, _FEWEST_ROWS), height)
+
+    def task(rows: slice, columns: slice) -> None:
+        panels, _, product, option = columns_of(weights, columns)
+        buffer, shift = (
+            pool.empty_aligned(tall, (depth // LANES + 2 | 1) * LANES),
+            bias[None, columns],
+        )
+        for block in pool.spans(rows.stop - rows.start, -(-(rows.stop - rows.start) // tall), ROWS):
+            top, patches = rows.start + block.start, buffer[: block.stop - block.start]
+            gather(lines, down, across, top, patches)
+            own, target = (
+                shifted(epilogue, 0, top, columns.start),
+                out[top : top + len(patches), columns],
+            )
+            product(patches[:, :depth], option, panels, shift, own, target, pool.WHOLE)
 
     # With few pixels the weights are the larger operand, so threads share those out instead.
-    threads, blocks = (
-        pool.shares(out.size * depth),
-        -(-height // max(_BLOCK // depth, _FEWEST_ROWS)),
-    )
-    by_columns = threads if height < width else 1
-    blocks += -blocks % (threads // by_columns)
-    tasks = [
-        partial(block, rows, columns)
-        for rows in pool.spans(height, blocks, ROWS)
-        for columns in pool.spans(width, by_columns, LANES)
-    ]
+    threads = pool.shares(work := out.size * depth)
+    if height < width:
+        tasks = [partial(task, slice(0, height), s) for s in pool.spans(width, threads, LANES)]
+    else:
+        tasks = [partial(task, s, slice(0, width)) for s in pool.tapering(height, work, ROWS)]
     pool.run(tasks, threads)
 
 

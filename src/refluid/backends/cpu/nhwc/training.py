@@ -8,13 +8,14 @@ import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.gemm.matmul import matmul, pack
+from refluid.backends.cpu.matrices import transposed
 from refluid.backends.cpu.nhwc import patches
 from refluid.backends.cpu.nhwc.geometry import axes_of, check_pixels, pixels_of
 from refluid.backends.cpu.pointwise.calling import NO_EPILOGUE
 from refluid.backends.cpu.simd import LANES
 from refluid.values import Array
 
-_ROWS = 192  # of patches at a time
+_ROWS = 384  # of patches at a time
 
 
 class PixelProducts:
@@ -83,4 +84,5 @@ def _pixels(images: Array) -> Array:
 
 
 def _channels_first(images: Array) -> Array:
-    return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
+    batch, *sizes, channels = images.shape
+    return transposed(images.reshape(batch, -1, channels)).reshape(batch, channels, *sizes)

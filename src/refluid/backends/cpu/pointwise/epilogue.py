@@ -47,7 +47,7 @@ class EpilogueLoop:
         arrays = launch.inputs([[values.get(symbol) for symbol in each] for each in self._inputs])
         for index, (make, shape, dtype) in enumerate(launch.written, len(arrays)):
             arrays.append(out if index == self._in_place else make(shape, dtype))
-        table = np.frombuffer(bytearray(loop.table(arrays)), np.uint8)
+        table = np.frombuffer(loop.table(arrays), np.uint8)
         head((loop.compiled.address, pool.address(table), 0, 0, 0), out)
         for symbols, results in zip(self._outputs, launch.results(arrays)):
             values.update(zip(symbols, results))

@@ -53,7 +53,7 @@ class SizedLoop:
         ]
 
     def table(self, arrays: list[Array]) -> bytes:
-        return self._pack(*[pool.address(arrays[index]) for index in self.operands]) + self._tail
+        return self._pack(*map(pool.address, map(arrays.__getitem__, self.operands))) + self._tail
 
     def run(self, arrays: list[Array]) -> None:
         if (count := pool.parts(self.work)) == 1:
