@@ -190,7 +190,7 @@ class TapeNode:
         return Eager(self.tensor(index), meta)
 
     def release(self) -> None:
-        self.inputs = self.saved = self.sources = self.metas = []
+        self.inputs, self.saved, self.sources, self.metas = [], [], [], []
 
 
 _calls = lru_cells(1024)
@@ -237,10 +237,11 @@ class EagerTracer:
                 node = TapeNode(op, call, values, made)
                 break
         outputs: Slots = {}
+        results: list[Eager]
         for slot, span in call.spans.items():
-            outputs[slot] = results = []
+            results = outputs[slot] = []
             for index in range(span.start, span.stop):
-                tensor = made[index]
+                tensor: Any = made[index]
                 if slot in out:
                     value = _emptied(out[slot][len(results)])
                     value.write(tensor)

@@ -38,9 +38,7 @@ def apply_rule(
     ]
 
 
-def compiled(
-    graph: Graph, offered: Sequence[Symbol], backend: Backend
-) -> tuple[Routine, list[int]]:
+def compiled(graph: Graph, offered: Sequence[Any], backend: Backend) -> tuple[Routine, list[int]]:
     """The graph as a function, and the positions of the symbols that it takes."""
     run_passes(graph, passes(True, backend.passes))
     read = set(graph.parameters)

@@ -16,7 +16,7 @@ class Tracer(EagerTracer):
         super().__init__()
         self._numbers = itertools.count()
 
-    def new_value(self, tensor: Tensor | None) -> VarBase:  # type: ignore[override]
+    def new_value(self, tensor: Tensor | None) -> VarBase:
         """An unnamed variable for an operator's output."""
         return VarBase.holding(tensor, f"tmp_{next(self._numbers)}")
 

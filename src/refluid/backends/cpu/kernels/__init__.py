@@ -14,10 +14,10 @@ from refluid.backends.cpu.kernels import (
     rearranging,
     recurrences,
     recurrent_layers,
-    reductions,
     regions,
     scans,
     sequences,
+    small,
     softmax,
     tagging,
 )
