@@ -78,10 +78,14 @@ def pack_panels(y: Matrix, buffer: OutMatrix, part: Part) -> None:
 
 @inlined
 def own_block(out: Matrix, part: Part) -> tuple[int, int, int, int]:
-    """A part's first row and column, and their ends. The longer side is the one that is cut."""
+    """A part's first row and column, and their ends.
+
+    Rows are cut unless they are few, as the kernels before and after a product cut them too.
+    """
     height, width = out.shape
-    rows = portion(height, WHOLE if height < width else part, ROWS)
-    columns = portion(width, part if height < width else WHOLE, LANES)
+    by_rows = height >= min(width, _FEW * part[1])
+    rows = portion(height, part if by_rows else WHOLE, ROWS)
+    columns = portion(width, WHOLE if by_rows else part, LANES)
     return rows.start, columns.start, rows.stop, columns.stop
 
 
