@@ -7,6 +7,7 @@ import numpy as np
 
 from refluid.backends.cpu.allocator import release_freed_memory, retain_freed_memory
 from refluid.backends.cpu.kernels import table
+from refluid.backends.cpu.passes.attention import fuse_attention
 from refluid.backends.cpu.passes.epilogues import attach_epilogues
 from refluid.backends.cpu.passes.layout import keep_channels_last
 from refluid.backends.cpu.passes.precision import choose_precision
@@ -28,6 +29,7 @@ class CpuBackend(Backend):
         keep_channels_last,
         drop_dead_code,
         choose_precision,
+        fuse_attention,
         group_pointwise,
         attach_epilogues,
     )

@@ -1,6 +1,7 @@
 """The CPU's kernels, by operator. Importing a module registers its own."""
 
 from refluid.backends.cpu.kernels import (
+    attention,
     convolution,
     dense,
     detection,

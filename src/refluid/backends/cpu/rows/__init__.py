@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from refluid.backends.cpu.lazy import lazy_submodules
 
 if TYPE_CHECKING:
-    from refluid.backends.cpu.rows import norms, optimizers, segments, softmax
+    from refluid.backends.cpu.rows import attention, norms, optimizers, segments, softmax
 
 __getattr__ = lazy_submodules(__name__)

@@ -64,7 +64,8 @@ def batch_norm_gradients(
 def layer_norm(x: Matrix, scale: Row, bias: Row, epsilon: float) -> tuple[Row, Row, OutMatrix]:
     """Each row's mean and variance, and the result."""
     (x,), y = _operands(x.shape, x), np.empty(x.shape, np.float32)
-    given = np.stack([np.ones(x.shape[1], np.float32), *_operands(x.shape[1:], scale, bias)])
+    given = np.empty((3, x.shape[1]), np.float32)
+    given[0], given[1], given[2] = 1, scale.ravel(), bias.ravel()
     found = np.empty((len(x), 2), np.float32)
     pool.share(_by_row, x.size * COST, x, given, epsilon, found, y)
     return found[:, 0].copy(), found[:, 1].copy(), y

@@ -20,7 +20,7 @@ def softmax(x: Matrix, floor: float) -> tuple[OutMatrix, OutMatrix]:
     """With logits held at `floor` below the largest. Also each row's largest, and its divisor."""
     x, out = np.ascontiguousarray(x), np.empty(x.shape, np.float32)
     ones, found = np.ones((1, x.shape[1]), np.float32), np.empty((len(x), 2), np.float32)
-    pool.share(_forward, x.size * COST, x, floor, ones, found, out)
+    pool.share(softmax_rows, x.size * COST, x, floor, ones, found, out)
     return out, found
 
 
@@ -41,10 +41,10 @@ def _largest(_: Any, vector: Any) -> Any:
 
 
 @kernel
-def _forward(
+def softmax_rows(
     x: Matrix, floor: float, ones: Matrix, found: OutMatrix, out: OutMatrix, part: Part
 ) -> None:
-    # `ones` is zero in the lanes past a row's end.
+    """`out` may be x. A row of `ones` loads as zeros in the lanes past a row's end."""
     columns = range(0, x.shape[1], LANES)
     for row in portion(len(x), part, 1):
         tops, sums = splat(-math.inf), splat(0)
