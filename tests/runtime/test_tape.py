@@ -6,6 +6,7 @@ import pytest
 from refluid import fluid
 from refluid.fluid import dygraph, layers
 from refluid.runtime import node_gradients, tape
+from refluid.runtime.step import Step
 
 RUNS = tape.IN_A_ROW + 3
 
@@ -15,7 +16,7 @@ def compiled(monkeypatch):
     """The compiled tapes that ran."""
     ran, run = [], tape._CompiledTape.run
     monkeypatch.setattr(tape._CompiledTape, "run", lambda *a: ran.append(a[0]) or run(*a))
-    tape._structures.cache_clear()
+    tape._structures.cache_clear(), tape._sightings.cache_clear()
     return ran
 
 
@@ -109,3 +110,18 @@ def test_tapes_that_take_turns_are_compiled_later(compiled):
             assert not compiled
             (x * x).backward(), (x + x).backward()
     assert len({*compiled}) == 2 and x.gradient().tolist() == [2, 2]
+
+
+def test_a_rule_that_reads_only_shapes_is_specialised_too(monkeypatch):
+    with dygraph.guard():
+        x, bias = (dygraph.to_variable(np.ones(shape, "f")) for shape in ((2, 3), 3))
+        x.stop_gradient = bias.stop_gradient = False
+        for step in range(node_gradients.USES + 4):
+            (x + bias).backward()
+            if step == node_gradients.USES + 2:
+                monkeypatch.setattr(
+                    Step, "bind", lambda s, t, bind=Step.bind: bound.append(s) or bind(s, t)
+                )
+                bound = []
+    assert [step.op.type for step in bound] == ["elementwise_add"]
+    assert bias.gradient().tolist() == [2, 2, 2]

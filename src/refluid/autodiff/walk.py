@@ -1,6 +1,7 @@
 """The backward walk. It knows nothing of operators: its callers supply the VJP and the addition."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from itertools import filterfalse
 from typing import Any, Protocol, TypeVar
 
 
@@ -40,8 +41,8 @@ def walk_backward(
     path = []
     for record in records:
         if not active.isdisjoint(record.sources):
-            path.append(record)
-            active.update(key for key in record.results if not blocked(key))
+            path.append((record, results := record.results))
+            active.update(filterfalse(blocked, results))
 
     pending: dict[Key, list[Gradient]] = {}
     for key, seed in seeds:
@@ -49,10 +50,13 @@ def walk_backward(
             pending.setdefault(key, []).append(seed)
 
     found: dict[Key, Gradient] = {}
-    for record in reversed(path):
-        grad_outputs = {key: add(pending.pop(key)) for key in record.results if key in pending}
+    for record, results in reversed(path):
+        grad_outputs = {}
+        for key in filter(pending.__contains__, results):
+            total = grad_outputs[key] = add(pending.pop(key))
+            if key in wanted:
+                found[key] = total
         if grad_outputs:
-            found.update((key, total) for key, total in grad_outputs.items() if key in wanted)
             for key, part in vjp(record, grad_outputs, active.intersection(record.sources)):
                 accumulate(pending.setdefault(key, []), part)
     return found | {key: add(parts) for key, parts in pending.items() if key in wanted}

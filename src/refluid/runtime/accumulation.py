@@ -34,13 +34,13 @@ def accumulate(parts: list[Any], part: Any) -> None:
         parts.insert(len(parts) - dense, part)
         return
     parts.append(part)
-    if len(latest := parts[-_PARTS_HELD - 1 :]) > _PARTS_HELD and type(latest[0]) is not Deferred:
-        parts[-_PARTS_HELD - 1 :] = [add_values(latest)]
+    if len(parts) > _PARTS_HELD and type(parts[-_PARTS_HELD - 1]) is not Deferred:
+        parts[-_PARTS_HELD - 1 :] = [add_values(parts[-_PARTS_HELD - 1 :])]
 
 
 def total(parts: list[Any]) -> Value:
-    if len(parts) == 1 and type(parts[0]) is not Deferred:
-        return parts[0]
+    if Deferred not in map(type, parts):
+        return add_values(parts)
     kinds = defaultdict(list)
     for part in parts:
         if type(part) is Deferred:

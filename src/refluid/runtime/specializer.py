@@ -10,6 +10,7 @@ from typing import Any
 
 from refluid.backends import Backend
 from refluid.backends.derived import derived_jointly
+from refluid.ir import VarType
 from refluid.ops import Context
 from refluid.ops.inference import is_to_be_explained
 from refluid.runtime.binding import Binding, Values
@@ -40,7 +41,7 @@ class Specializer:
         self._static: dict[int, Spec | None] = {
             slot: tensor.spec
             for slot, tensor in enumerate(parameters)
-            if tensor and type(tensor.data) is backend.array_type
+            if tensor and (type(tensor.data) is backend.array_type or _is_shape_only(tensor))
         }
         self._freed: set[int] = set()
         self._lines: list[str] = []
@@ -154,6 +155,10 @@ class Specializer:
     def _constant(self, value: Any) -> str:
         self._constants[name := f"c{len(self._constants)}"] = value
         return name
+
+
+def _is_shape_only(tensor: Tensor) -> bool:
+    return tensor.data is None and tensor.spec.kind == VarType.LOD_TENSOR
 
 
 def _targets(binding: Binding, returned: Any, names: list[str]) -> str:

@@ -26,8 +26,7 @@ from refluid.values import Tensor
 # Compiling a tape costs what some twenty passes gain. One that comes in a row is likely to stay.
 SIGHTINGS, IN_A_ROW = 18, 3
 _LONGEST = 20_000  # nodes in a tape that is compiled
-_structures = lru_cells(32)
-
+_sightings, _structures = lru_cells(32), lru_cells(32)
 _latest = Cell()  # holds the cell of the last pass
 
 Saved = Callable[[TapeNode, int], Any]
@@ -52,16 +51,14 @@ def tape_gradients(
     weights = [_seed(weight) for _, weight in seeds]
 
     compiles = final and tracer.backend.compiles_tapes and profiling.allows_fusion()
-    if compiles and tape.is_compilable():
+    if compiles and tape.is_compilable() and _has_come_often(tape):
         numbers = tape.numbered()
         cell = _structures(tracer.backend, tape.structure(numbers))
-        if type(cell.value) is not _CompiledTape:
-            cell.value = (cell.value or 0) + (SIGHTINGS // IN_A_ROW if cell is _latest.value else 1)
-            if cell.value > SIGHTINGS:
+        if cell.value:
+            if type(cell.value) is not _CompiledTape:
                 cell.value = _CompiledTape(tape, numbers, tracer)
-        _latest.value = cell
-        if type(cell.value) is _CompiledTape:
             return cell.value.run(tape, [*numbers], weights, tracer, retain_graph)
+        cell.value = "seen"  # the same operators may be wired otherwise each time
 
     def rule(node: TapeNode, d_outputs: list[Any], needed: list[int]) -> Parts:
         if compiles and is_built_in(node.op) and (fused := compiled_rule(node, d_outputs, needed)):
@@ -69,8 +66,16 @@ def tape_gradients(
         values = [*map(node.value, range(len(node.saved)))]
         return apply_rule(node, values, d_outputs, needed, final)
 
-    with tracing(tracer), tracer.backend.running(tracer.context.place):
+    with collector_paused(), tracing(tracer), tracer.backend.running(tracer.context.place):
         return tape.walk(weights, TapeNode.value, rule, not retain_graph)
+
+
+def _has_come_often(tape: "_Tape") -> bool:
+    """Counted by its operators alone, as its whole structure takes long to find."""
+    cell = _sightings(hash(tuple([node.call for node in tape.nodes])))
+    cell.value = (cell.value or 0) + (SIGHTINGS // (IN_A_ROW - 1) if cell is _latest.value else 1)
+    _latest.value = cell
+    return cell.value >= SIGHTINGS
 
 
 def _seed(weight: Eager) -> Eager:

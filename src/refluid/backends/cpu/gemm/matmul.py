@@ -35,7 +35,10 @@ def pack(matrix: Matrix) -> Packed:
     """Lay a matrix out as panels of LANES columns. Pass `matrix.T` for its transpose."""
     depth, width = matrix.shape
     panels = pool.empty_aligned(-(-width // LANES), depth, LANES)
-    pool.share(pack_panels, matrix.size * _PACKING, _lined(matrix), panels.reshape(-1, LANES))
+    work = matrix.size * _PACKING  # a small model's weights are not worth starting the pool for
+    pool.share(
+        pack_panels, work, _lined(matrix), panels.reshape(-1, LANES), count=pool.shares(work)
+    )
     return Packed(panels, (depth, width), product)
 
 

@@ -127,10 +127,8 @@ def product(
         if by_columns:
             copy_columns(slab, copy)
             slab = copy[:, : slab.shape[1]]
-        function, masks = (
-            epilogue[0] if top + deep >= depth else 0,
-            nonzero_masks(slab, end - start),
-        )
+        function = epilogue[0] if top + deep >= depth else 0
+        masks = nonzero_masks(slab, end - start)
         for left in range(start, end, wide):
             right = min(left + wide, end)
             next_top, next_left = (top, right) if right < end else (top + deep, start)

@@ -33,7 +33,8 @@ _WIDTH = 4 * LANES  # of the sums that a row holds in registers
 _DEPTH = min(64, 6144 // _WIDTH)  # of weights that stay in the first-level cache; a mask's bits
 _HEIGHT = 256  # rows that pass over them, at most
 _FEWEST_ROWS = 16  # that pay for checking the weights
-# Each multiplication here needs a load of its own, which costs least with AVX2.
+# Each multiplication here needs a load of its own. With 16 lanes it pays up to 0.75; the
+# others leave a margin for processors that load more slowly than they multiply.
 _MOST_FILLED = {8: 0.4, 16: 0.62, 32: 0.55}[LANES]
 _SAMPLES = 5  # rows
 _NO_BIAS = np.zeros((1, _WIDTH), np.float32)
