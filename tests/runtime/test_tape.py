@@ -116,12 +116,12 @@ def test_a_rule_that_reads_only_shapes_is_specialised_too(monkeypatch):
     with dygraph.guard():
         x, bias = (dygraph.to_variable(np.ones(shape, "f")) for shape in ((2, 3), 3))
         x.stop_gradient = bias.stop_gradient = False
-        for step in range(node_gradients.USES + 4):
+        for _ in range(node_gradients.USES + 3):
             (x + bias).backward()
-            if step == node_gradients.USES + 2:
-                monkeypatch.setattr(
-                    Step, "bind", lambda s, t, bind=Step.bind: bound.append(s) or bind(s, t)
-                )
-                bound = []
+        bound, bind = [], Step.bind
+        monkeypatch.setattr(
+            Step, "bind", lambda step, given: bound.append(step) or bind(step, given)
+        )
+        (x + bias).backward()
     assert [step.op.type for step in bound] == ["elementwise_add"]
     assert bias.gradient().tolist() == [2, 2, 2]

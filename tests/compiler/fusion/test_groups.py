@@ -70,7 +70,7 @@ EDGES = [0, -0.0, 1e-42, 1e-30, 1e-8, 0.5, 1, 10, 50, 87, 88.7, 89, 1e30, np.inf
 
 @pytest.mark.parametrize("name", [*FUNCTIONS, "exp", "sqrt", "elu", "gelu", "swish", "abs"])
 def test_each_function_is_right_to_a_few_units_in_the_last_place(name):
-    values = np.concatenate([EDGES, np.logspace(-7, 2, 999), np.linspace(0, 1, 200)])
+    values = np.concatenate([EDGES, np.logspace(-7, 2, 1999), np.linspace(0, 1, 200)])
     values = np.concatenate([values, -values]).astype("float32")
     out, feed = apply(name, X=fluid.data("x", [None])), {"x": values}
     plan = planned([out], feed)

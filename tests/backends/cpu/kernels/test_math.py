@@ -39,3 +39,17 @@ def test_gelu_agrees_with_its_reference_on_every_thread(threads):
     gelu = lookup("gelu")()
     np.testing.assert_allclose(y.numpy(), gelu.run(x), rtol=1e-6, atol=1e-6)
     np.testing.assert_allclose(d_x.numpy(), gelu.backward(x, d_out), rtol=1e-6, atol=2e-6)
+
+
+@pytest.mark.reaches("small_relu")
+def test_a_small_relu_treats_odd_numbers_as_its_reference_does():
+    x = np.float32([[-1, -0.0, 0, 2], [np.nan, np.inf, -np.inf, 1e-40]])
+    with fluid.dygraph.guard():
+        given = fluid.dygraph.to_variable(x)
+        given.stop_gradient = False
+        y = fluid.layers.relu(given)
+        (d_x,) = fluid.dygraph.grad(y, given, fluid.dygraph.to_variable(x[::-1].copy()))
+    relu = lookup("relu")()
+    np.testing.assert_array_equal(y.numpy(), relu.run(x))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(d_x.numpy(), relu.backward(relu.run(x), x[::-1]))

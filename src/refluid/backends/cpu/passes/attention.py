@@ -31,24 +31,26 @@ def fuse_attention(graph: Graph) -> None:
     uses, order = UseDef(graph), {node: index for index, node in enumerate(graph.nodes)}
     changes: dict[Node, Node | None] = {}
     for node in graph.nodes:
-        if node.op.type == "softmax" and is_built_in(node.op) and node.op.attrs["axis"] in (-1, 3):
-            match = _Match(uses, node)
-            if (members := match.members()) and changes.keys().isdisjoint(match.parts):
-                parts = sorted(match.parts, key=order.__getitem__)
-                group = group_node(Attention, parts, boundary_of(parts, uses))
-                group.op = group.op.replace(**members)
-                changes |= dict.fromkeys(parts) | {parts[-1]: group}
+        if node.op.type == "softmax" and (members := (match := _Match(uses)).members(node)):
+            if not changes.keys().isdisjoint(match.parts):
+                continue
+            parts = sorted(match.parts, key=order.__getitem__)
+            group = group_node(Attention, parts, boundary_of(parts, uses))
+            group.op = group.op.replace(**members)
+            changes |= dict.fromkeys(parts) | {parts[-1]: group}
     graph.replace(changes)
 
 
 class _Match:
     """It grows from a softmax in both directions, over values that have no other reader."""
 
-    def __init__(self, uses: UseDef, softmax: Node) -> None:
-        self.uses, self.parts = uses, [softmax]
+    def __init__(self, uses: UseDef) -> None:
+        self.uses, self.parts = uses, list[Node]()
 
-    def members(self) -> dict[str, Any] | None:
-        (scores,), (weights,), mask = self.parts[0].reads, self.parts[0].writes, None
+    def members(self, softmax: Node) -> dict[str, Any] | None:
+        if not self._take(softmax, "softmax") or softmax.op.attrs["axis"] not in (-1, 3):
+            return None
+        scores, weights, mask = softmax.reads[0], softmax.writes[0], None
         if add := self._take(self._writer(scores), "elementwise_add"):
             scores, mask = add.reads
         scores, alpha = self._before_scale(scores)
@@ -86,10 +88,12 @@ class _Match:
         return readers[0] if len(readers) == 1 else None
 
     def _take(self, node: Node | None, types: str, **attrs: Any) -> Node | None:
-        """Make the node a part, if it is of this kind and only its first output is read."""
+        """Make the node a part, if it has just its X and Y and only its first output is read."""
         if not (node and node.op.type in types.split() and is_built_in(node.op)):
             return None
-        is_plain = not (node.takes_attributes or self.uses.readers(*node.writes[1:]))
+        operands = [len(node.inputs.get(slot, ())) for slot in "XY" if slot in node.op.inputs]
+        is_whole = {*operands} == {1} and len(node.reads) == len(operands) and node.writes
+        is_plain = is_whole and not self.uses.readers(*node.writes[1:])
         if not (is_plain and all(node.op.attrs[name] == value for name, value in attrs.items())):
             return None
         self.parts.append(node)
