@@ -13,7 +13,16 @@ from refluid.backends.cpu import pool
 from refluid.backends.cpu.jit import Indices, Matrix, OutMatrix, Part, helper, kernel, portion
 from refluid.backends.cpu.matrices import copy_columns, need_shape, scratch_buffer
 from refluid.backends.cpu.nhwc.geometry import pixels_of
-from refluid.backends.cpu.simd import LANES, load, maximum, splat, store, where_greater
+from refluid.backends.cpu.simd import (
+    LANES,
+    Vectors,
+    load,
+    maximum,
+    splat,
+    store,
+    vectors,
+    where_greater,
+)
 from refluid.values import Array
 
 Edges = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
@@ -106,11 +115,9 @@ def _reduce_planes(
 
 @helper
 def _route(
-    image: Matrix, width: int, lines: Edges, columns: Edges, d_out: Matrix, d_image: OutMatrix
+    image: Vectors, width: int, lines: Edges, columns: Edges, d_out: Vectors, d_image: Vectors
 ) -> None:
     """For one image of LANES channels."""
-    for pixel in range(len(image)):
-        store(d_image, pixel, 0, splat(0))
     for i in range(len(lines)):
         starts = range(lines[i, 0] * width, lines[i, 1] * width, width)
         for j in range(len(columns)):
@@ -118,14 +125,13 @@ def _route(
             best, winner, tap = splat(-np.inf), splat(0), splat(0)
             for start in starts:
                 for pixel in range(start + left, start + right):
-                    value = load(image, pixel, 0)
+                    value = image[pixel]
                     winner = where_greater(value, best, tap, winner)
                     best, tap = maximum(best, value), tap + 1
-            gradient = load(d_out, i * len(columns) + j, 0)
+            gradient = d_out[i * len(columns) + j]
             for start in starts:
                 for pixel in range(start + left, start + right):
-                    share = where_greater(1, winner * winner, gradient, 0)
-                    store(d_image, pixel, 0, load(d_image, pixel, 0) + share)
+                    d_image[pixel] += where_greater(1, winner * winner, gradient, 0)
                     winner -= 1
 
 
@@ -150,5 +156,8 @@ def _route_planes(
         own = d_planes[first : first + LANES]
         copy_columns(planes[first : first + LANES].T, image)
         copy_columns(d_out[first : first + LANES].T, d_result)
-        _route(image, size[1], lines, columns, d_result, d_image)
+        sums = vectors(d_image, 0)
+        for pixel in range(area):
+            sums[pixel] = splat(0)
+        _route(vectors(image, 0), size[1], lines, columns, vectors(d_result, 0), sums)
         copy_columns(d_image[:, : len(own)].T, own)
