@@ -6,11 +6,11 @@ import numpy as np
 
 from refluid.backends.cpu import pool
 from refluid.backends.cpu.gemm.matmul import Packed, columns_of, matmul
-from refluid.backends.cpu.gemm.tile import ROWS
-from refluid.backends.cpu.jit import Matrix, OutMatrix, Row, kernel
+from refluid.backends.cpu.gemm.tile import ROWS, window
+from refluid.backends.cpu.jit import Matrix, OutMatrix, Row, inlined, kernel
 from refluid.backends.cpu.nhwc.geometry import Axis, check_pixels
 from refluid.backends.cpu.pointwise.calling import Epilogue, shifted
-from refluid.backends.cpu.simd import LANES, load, splat, store
+from refluid.backends.cpu.simd import LANES, load, splat, store, store_at, vector_at
 
 _BLOCK = 48 * 1024  # floats of patches, which stay in the second-level cache
 _FEWEST_ROWS = 16 * ROWS  # in a block, since each block reads all the weights
@@ -63,6 +63,15 @@ def convolve(
     pool.run(tasks, threads)
 
 
+@inlined
+def _copy(source: int, target: int, count: int) -> None:
+    """At least LANES floats between two addresses. The last vector overlaps the one before."""
+    last = 4 * (count - LANES)
+    for at in range(0, last, 4 * LANES):
+        store_at(target + at, vector_at(source + at))
+    store_at(target + last, vector_at(source + last))
+
+
 @kernel
 def gather(lines: Matrix, down: Axis, across: Axis, first: int, patches: OutMatrix) -> None:
     """Whole vectors run over the end of each run of taps, but before the next is written."""
@@ -78,8 +87,12 @@ def gather(lines: Matrix, down: Axis, across: Axis, first: int, patches: OutMatr
                 at, length = (ky * kernel_width + kx) * channels, run * channels
                 for row in range(max(origin, 0), min(origin + out_width, len(patches))):
                     column = (row - origin) * stride - left + kx * dilation
-                    if is_inside and length <= LANES and 0 <= column <= width - run:
-                        store(patches, row, at, load(lines, source, column * channels))
+                    if is_inside and 0 <= column <= width - run:
+                        if length < LANES:
+                            store(patches, row, at, load(lines, source, column * channels))
+                        else:
+                            taps = window(lines, source, column * channels)[0]
+                            _copy(taps, window(patches, row, at)[0], length)
                         continue
                     start = min(max(-column, 0), run) * channels
                     stop = min(width - column, run) * channels if is_inside else 0
