@@ -295,3 +295,16 @@ def test_a_trace_does_not_return_the_users_array():
     [output] = traced([to_variable(array)])
     array[:] = 7
     assert output.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("persistable", [False, True])
+def test_writing_into_a_cleared_gradient_leaves_the_next_clearing_at_zero(persistable):
+    with fluid.dygraph.guard():
+        weight = fluid.dygraph.Linear(2, 3).weight
+        (weight * weight).backward()
+        weight._grad_ivar().persistable = persistable
+        weight.clear_gradient()
+        weight._grad_ivar()[0] = 5.0
+        assert weight.gradient().tolist() == [[5] * 3, [0] * 3]
+        weight.clear_gradient()
+        assert not weight.gradient().any()

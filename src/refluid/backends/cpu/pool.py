@@ -111,8 +111,8 @@ def tapering(size: int, work: int, multiple: int = 1) -> list[slice]:
 
 def by_rows(function: Callable[..., object], cost: int, arrays: list[NDArray[Any]]) -> None:
     """`function(*arrays)`, some rows at a time. Each element of the first costs so much work."""
-    parts = spans(len(arrays[0]), shares(arrays[0].size * cost))
-    run([partial(function, *(array[part] for array in arrays)) for part in parts])
+    some = spans(len(arrays[0]), shares(arrays[0].size * cost))
+    run([partial(function, *(array[rows] for array in arrays)) for rows in some])
 
 
 def run(tasks: Sequence[Callable[[], object]], count: int | None = None) -> None:

@@ -178,7 +178,9 @@ class VarBase(Arithmetic, Eager):
             spec = self._grad.tensor.spec
             if not (self._zeros and self._zeros.spec == spec):
                 self._zeros = Tensor(np.zeros(spec.shape, spec.dtype), spec)
-            self._grad.write(self._zeros)
+                self._zeros.data.flags.writeable = False
+            is_own = self._grad.persistable  # so operators may overwrite its array
+            self._grad.write(Tensor(self._zeros.data.copy(), spec) if is_own else self._zeros)
         else:
             self._grad = None
 
