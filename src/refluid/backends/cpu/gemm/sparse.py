@@ -1,7 +1,7 @@
 """A block of a product that skips the zeros of its left operand.
 
 About half of what a ReLU gives is zero, and so is as much of its gradient. Each other element adds
-its row of weights to a row of sums, in the dense product's order, so the result is exactly the same.
+its row of weights to a row of sums, in the dense product's order, so the result is the same.
 """
 
 from typing import Annotated, Any
