@@ -17,6 +17,7 @@ NUMERIC = [
     str(Path(__file__).with_name(f"test_{name}.py"))
     for name in ("matmul", "activations", "recurrences", "projection", "crf", "channels_last")
 ]
+NUMERIC.append(str(Path(__file__).with_name("test_attention_kernel.py")))
 NUMERIC.append(f"{Path(__file__).with_name('test_convolution.py')}::test_products_of_pixels")
 # No features: SSE2 on x86. LLVM lowers a vector of any width to whatever the processor has.
 TARGETS = {"baseline": ({"NUMBA_CPU_NAME": "generic"}, ""), "the tile of AVX-512": ({}, "16, 32")}
