@@ -20,7 +20,6 @@ from refluid.values import Spec, Tensor, dense
 
 Values = list[Tensor | None]
 Picker = Callable[[list[Any]], Sequence[Any]]
-_new = tuple.__new__  # half the cost of calling Tensor
 
 
 class Signature:
@@ -139,16 +138,8 @@ class Binding:
         """The outputs, from what the kernel returned."""
         is_single = self.known and type(returned) is np.ndarray and len(self.outputs) == 1
         if is_single and self.signature.returned[0][0] and self.outputs[0]:
-            return [_new(Tensor, (returned, self.outputs[0], None))]
-        tensors = self.signature.flattened(returned)
-        for index, spec in enumerate(self.outputs):
-            is_plain = (
-                self.known and spec and type(data := tensors[index]) is np.ndarray and data.ndim
-            )
-            tensors[index] = (
-                _new(Tensor, (data, spec, None)) if is_plain else _as_tensor(tensors[index], spec)
-            )
-        return tensors
+            return [tuple.__new__(Tensor, (returned, self.outputs[0], None))]
+        return [*map(_as_tensor, self.signature.flattened(returned), self.outputs)]
 
     def _prepare(self, kernel: Kernel, indices: Sequence[int], constants: Sequence[Any]) -> Any:
         tensors: list[Any] = [None] * self.signature.input_count
@@ -171,7 +162,7 @@ def _as_tensor(value: Any, spec: Any) -> Tensor | None:
     if type(value) is Tensor:
         return value if value.spec else None
     if value is None or (value.ndim and spec.known):
-        return spec and _new(Tensor, (value, spec, None))
+        return spec and tuple.__new__(Tensor, (value, spec, None))
     return dense(np.atleast_1d(value), spec.lod)  # the shape depended on the data
 
 

@@ -156,14 +156,14 @@ class TapeNode:
             inputs if len(call.sources) == len(inputs) else [inputs[i] for i in call.sources]
         )
         self.metas: list[Callable[[], AutogradMeta | None]] = [NoneType] * len(made)
-        saved: list[Any] = []
-        kept = iter(call.kept)
-        for value in values:
-            tensor = value.tensor if value.borrowed is None else value.snapshot()
-            saved.append(tensor if next(kept) else tensor and tensor[1])
-        for tensor in made:
-            saved.append(tensor if next(kept) else tensor and tensor[1])
-        self.saved = saved
+        tensors = [
+            value.snapshot() if value.borrowed is not None and is_kept else value.tensor
+            for value, is_kept in zip(values, call.kept)
+        ]
+        self.saved: list[Any] = [
+            tensor if is_kept else tensor and tensor.spec
+            for tensor, is_kept in zip(tensors + made, call.kept)
+        ]
 
     @property
     def results(self) -> list[AutogradMeta]:
@@ -174,7 +174,7 @@ class TapeNode:
         saved = self.saved[index]
         if type(saved) is Spec:
             return tuple.__new__(Tensor, (None, saved, None))
-        if saved and saved[2] is not None and index < len(self.inputs):
+        if saved and saved.cache is not None and index < len(self.inputs):
             owner = self.inputs[index].owner()
             if owner is None or owner.tensor is not saved:  # its cache is out of date
                 return Tensor(saved.data, saved.spec, {})
@@ -247,11 +247,11 @@ class EagerTracer:
                     value.write(tensor)
                     is_on_tape = not (value.frozen or _is_stored(value))
                 else:
-                    is_stored = tensor and tensor[2] is not None
+                    is_stored = tensor and tensor.cache is not None
                     value = self.new_value(Tensor(*tensor[:2]) if is_stored else tensor)
                     is_on_tape = True
                 results.append(value)
-                if node and tensor and is_on_tape and tensor[1][1].kind == "f":
+                if node and tensor and is_on_tape and tensor.spec.dtype.kind == "f":
                     meta = value.autograd
                     meta.node, meta.stop_gradient = node, index not in call.results
                     node.metas[index] = weakref.ref(meta)

@@ -13,7 +13,7 @@ from refluid.ops.tracing import tracing
 from refluid.runtime.eager import Eager, TapeNode
 from refluid.runtime.routine import Routine
 
-USES = 8  # of a rule before it is compiled, which costs about as much as they did
+USES = 8  # of a rule before it is compiled, so that one which is seldom used never is
 
 Parts = list[tuple[int, Any]]
 """Gradients, each with the number of the input that it is for."""

@@ -114,9 +114,9 @@ class Plan:
                 return results
         count, updated, written = len(self.fetches), [], []
         for (name, slot), tensor in zip(self._stored, results[count:]):
-            if tensor and tensor[0] is not None:
+            if tensor and tensor.data is not None:
                 before = None if slot is None else given[slot]
-                if before and tensor[0] is before[0] and tensor[1] == before[1]:  # data and spec
+                if before and tensor.data is before.data and tensor.spec == before.spec:
                     updated.append(name)
                 else:
                     written.append((name, tensor))

@@ -43,8 +43,8 @@ class LoDTensor:
 
     def note_update(self) -> None:
         """The array was overwritten in place, so what kernels derived from it is stale."""
-        if (tensor := self._checked) and tensor[0] is self._array:
-            self._checked = tuple.__new__(Tensor, (tensor[0], tensor[1], {}))
+        if (tensor := self._checked) and tensor.data is self._array:
+            self._checked = tuple.__new__(Tensor, (tensor.data, tensor.spec, {}))
         else:  # on a GPU, of which `read` had made a copy
             self._checked = None
 
@@ -248,7 +248,7 @@ def hold(tensor: Tensor | None) -> Any:
     if tensor is None or tensor.spec.kind == VarType.LOD_TENSOR:
         holder = LoDTensor()
         if tensor is not None:
-            holder.write(tuple.__new__(Tensor, (on_host(tensor[0]), tensor[1], None)))
+            holder.write(Tensor(on_host(tensor.data), tensor.spec))
         return holder
     if isinstance(tensor.data, SparseRows):
         selected = SelectedRows()

@@ -44,7 +44,7 @@ class Arithmetic(Indexing, Value):
 
     def _binary(self, op_type: str, x: Any, y: Any) -> Any:
         if in_dygraph_mode():  # every size is known, and there is no program to join
-            if not (type(x) is type(y) and x.tensor[1][1] is y.tensor[1][1]):  # their dtypes
+            if not (type(x) is type(y) and x.tensor.spec.dtype is y.tensor.spec.dtype):
                 x, y = self._operands(op_type, x, y)
             return apply(op_type, UNNAMED, X=x, Y=y)
         with in_program_of(self):

@@ -58,7 +58,7 @@ class VarBase(Arithmetic, Eager):
         """A passing variable that shares a tensor's data."""
         variable = cls.__new__(cls)
         variable.name, variable.autograd = name, AutogradMeta(None, True, variable)
-        variable.tensor = Tensor(*tensor[:2]) if tensor and tensor[2] is not None else tensor
+        variable.tensor = Tensor(*tensor[:2]) if tensor and tensor.cache is not None else tensor
         return variable
 
     @property
@@ -88,7 +88,7 @@ class VarBase(Arithmetic, Eager):
 
     @property
     def dtype(self) -> VarType:
-        return dtype_code(self.tensor[1][1])
+        return dtype_code(self.tensor.spec.dtype)
 
     @property
     def lod_level(self) -> int:

@@ -46,10 +46,8 @@ def _arithmetic(op_type: str, formula: str) -> Layer:
     ) -> Variable:
         if x is None or y is None:
             raise AssertionError(f"{op_type} needs two Variables, but one is None")
-        if (
-            act is None and isinstance(axis, int) and axis == -1 and in_dygraph_mode()
-        ):  # where no name is kept
-            return apply(op_type, X=x, Y=y)
+        if act is None and isinstance(axis, int) and axis == -1 and in_dygraph_mode():
+            return apply(op_type, X=x, Y=y)  # imperative results take no name from their layer
         helper, y = LayerHelper(op_type, act=act, name=name), _trimmed(y, x, axis)
         return helper.append_activation(helper.apply(op_type, X=x, Y=y, axis=axis))
 

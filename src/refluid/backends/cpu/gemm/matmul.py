@@ -100,9 +100,7 @@ def _lined(matrix: Matrix) -> Matrix:
     return matrix if 4 in matrix.strides else matrix.copy()
 
 
-def columns_of(y: Any, span: slice) -> Any:
-    """Some columns of a matrix. If it is `Packed`, they must start on a panel."""
-    if isinstance(y, Packed):
-        panels = y.panels[span.start // LANES : -(-span.stop // LANES)]
-        return y._replace(panels=panels, shape=(y.shape[0], span.stop - span.start))
-    return y[:, span]
+def columns_of(y: Packed, span: slice) -> Packed:
+    """Some columns, which must start on a panel."""
+    panels = y.panels[span.start // LANES : -(-span.stop // LANES)]
+    return y._replace(panels=panels, shape=(y.shape[0], span.stop - span.start))
